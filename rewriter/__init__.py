@@ -1,0 +1,1 @@
+"""The engine behind torchmend. docs/architecture.md maps it."""

@@ -1,0 +1,1 @@
+"""What the source shows, on the standard `ast`. Runs nothing, and never imports torch."""

@@ -1,0 +1,1 @@
+"""Files, positions and edits. Knows nothing of torch."""

@@ -1,0 +1,1 @@
+"""Loop nest to FX graph to batched graph to source."""

@@ -1,0 +1,1 @@
+"""Runs a rewrite against the code that it replaces."""
