@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from rewriter.analysis.module import Module
 from rewriter.analysis.project import Projects
@@ -138,4 +138,4 @@ class _Run:
         changes: dict[str, Any] = {"span": self._original(result.span)}
         if isinstance(result, Finding):
             changes["notes"] = tuple(Note(self._original(n.span), n.text) for n in result.notes)
-        return cast(_Result, replace(result, **changes))
+        return replace(result, **changes)
