@@ -1,0 +1,332 @@
+"""What a stored callable is, and how a method of the class can name the same thing."""
+
+from __future__ import annotations
+
+import ast
+import enum
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+from rewriter.analysis.classes import Class, Method, method_of, owner_of_self
+from rewriter.analysis.flow import definitions
+from rewriter.analysis.replicas.members import (
+    Holds,
+    Members,
+    Unfixable,
+    call_of,
+    is_property,
+    local_definitions,
+    self_attribute,
+    value_of,
+)
+from rewriter.analysis.replicas.uses import How, uses_of
+
+Closure = ast.Lambda | ast.FunctionDef
+
+
+class Kind(enum.Enum):
+    METHOD = enum.auto()  # `self.name`, or a method of a child
+    LOOKUP = enum.auto()  # `getattr(self, name)`
+    CLOSURE = enum.auto()  # A lambda or a nested function
+    PARTIAL = enum.auto()
+    WRAPPED = enum.auto()  # Any other call that is given one of the above
+    FUNCTION = enum.auto()  # A global, which means the same in every method
+    NONE = enum.auto()
+    OTHER = enum.auto()
+
+
+@dataclass(frozen=True)
+class Target:
+    node: ast.expr
+    kind: Kind
+    bound: bool = False  # It leads to the weights of the module that stored it.
+
+
+class Targets:
+    """Questions about expressions in the methods of one class."""
+
+    def __init__(self, members: Members) -> None:
+        self.members, self.module = members, members.module
+        self._open: set[ast.AST] = set()
+
+    def of(self, node: ast.expr) -> Target:
+        members, module = self.members, self.module
+        if isinstance(node, ast.Constant) and node.value is None:
+            return Target(node, Kind.NONE)
+        if closure := self.closure(node):
+            return Target(node, Kind.CLOSURE, self._closure_is_bound(closure))
+        if (name := self_attribute(module, node)) and members.is_method(name):
+            return Target(node, Kind.METHOD, members.method_reaches_state(name))
+        if isinstance(node, ast.Attribute) and self._is_child_method(node):
+            return Target(node, Kind.METHOD, self._child_method_is_bound(node))
+        if isinstance(node, ast.Call):
+            return self._of_call(node)
+        is_function = self._is_global(node) and members.holds(module, node) is Holds.PLAIN
+        return Target(node, Kind.FUNCTION if is_function else Kind.OTHER)
+
+    def _of_call(self, call: ast.Call) -> Target:
+        name = self.module.qualified(call.func)
+        arguments = [*call.args, *(keyword.value for keyword in call.keywords)]
+        if name == "builtins.getattr" and len(call.args) > 1:
+            bound = self._lookup_is_bound(call.args[0], call.args[1])
+            return Target(call, Kind.OTHER) if bound is None else Target(call, Kind.LOOKUP, bound)
+        if name in ("functools.partial", "types.MethodType") and call.args:
+            bound = any(self.of(a).bound or self.is_state(a) for a in arguments)
+            return Target(call, Kind.PARTIAL if bound else Kind.OTHER, bound)
+        own = self_attribute(self.module, call.func) or (name or "").startswith("builtins.")
+        bound = not own and any(self.of(argument).bound for argument in arguments)
+        return Target(call, Kind.WRAPPED if bound else Kind.OTHER, bound)
+
+    def closure(self, node: ast.expr) -> Closure | None:
+        if isinstance(node, ast.Lambda):
+            return node
+        match local_definitions(self.module, node):
+            case [definition] if isinstance(definition.node, ast.FunctionDef):
+                return definition.node
+        return None
+
+    def captured(self, closure: ast.AST) -> list[ast.Name]:
+        """The closure's reads of the variables around it, `self` aside."""
+        inside = set(ast.walk(closure))
+        return [
+            node
+            for node in ast.walk(closure)
+            if isinstance(node, ast.Name)
+            and (scope := self.module.scope(node).owner(node.id))
+            and scope.parent
+            and scope.node not in inside
+            and not owner_of_self(self.module, node)
+        ]
+
+    def is_settled(self, name: ast.Name, at: ast.expr | ast.stmt) -> bool:
+        """Whether a captured variable is a setting that has its last value by some point."""
+        module = self.module
+        if module.scope(name).owner(name.id) is not module.scope(at):
+            return False
+        if None in definitions(module.flow(at).version(name.id, at)):
+            return False
+        binders = module.scope(at).bindings[name.id]
+        if any(getattr(binder, "lineno", 0) >= at.lineno for binder in binders):
+            return False
+        in_loop = any(isinstance(node, ast.For | ast.While) for node in module.ancestors(at))
+        shared = any(module.scope(binder).frame is not module.scope(at) for binder in binders)
+        return not in_loop and not shared and self.members.holds(module, name) is Holds.PLAIN
+
+    def require_single_use(self, closure: Closure, leaf: ast.expr) -> None:
+        if isinstance(closure, ast.FunctionDef):
+            definition = self.module.flow(closure).definition_at[closure]
+            if self.module.uses(definition) != [leaf]:
+                raise Unfixable(f"`{closure.name}` has other uses")
+
+    def _closure_is_bound(self, closure: Closure) -> bool:
+        if closure in self._open:
+            return False
+        self._open.add(closure)
+        bound = self.members.reaches_state(self.module, closure) or any(
+            self.is_state(name) or self.of(self.alias(name)).bound
+            for name in self.captured(closure)
+        )
+        self._open.remove(closure)
+        return bound
+
+    def alias(self, node: ast.expr) -> ast.expr:
+        """The `self.name` that a variable is known to equal, or else the node itself."""
+        match local_definitions(self.module, node):
+            case [definition]:
+                if (
+                    definition.assigned
+                    and _root(definition.assigned)
+                    and self._is_own(definition.assigned)
+                ):
+                    return definition.assigned
+                statements = [self.module.parent(use) for use in self.module.uses(definition)]
+                for statement in (definition.binder, *statements):
+                    for target in statement.targets if isinstance(statement, ast.Assign) else ():
+                        name = self_attribute(self.module, target)
+                        if (
+                            name
+                            and self._may_be_child(name)
+                            and self._always_runs(statement, definition.node)
+                        ):
+                            return target
+        return node
+
+    def _always_runs(self, statement: ast.AST, beside: ast.AST) -> bool:
+        block = (
+            self.module.block(self.module.statement(beside))
+            if not isinstance(beside, ast.arg)
+            else []
+        )
+        return statement in block or isinstance(self.module.parent(statement), ast.FunctionDef)
+
+    def _may_be_child(self, name: str) -> bool:
+        holds = self.members.attribute_holds(name)
+        if holds is not Holds.UNKNOWN or not self.members.stores(name):
+            return holds is Holds.REGISTERED
+        # An argument that is called, by either name, is taken for a layer.
+        reads: list[tuple[Method, ast.expr]] = list(self.members.mentions(name))
+        for store in self.members.stores(name):
+            module, value = store.method.owner.module, value_of(store)
+            if isinstance(value, ast.Call):
+                return True
+            definitions = local_definitions(module, value) if value else []
+            reads += [(store.method, use) for d in definitions for use in module.uses(d)]
+        return any(call_of(method.owner.module, read) for method, read in reads)
+
+    def _is_own(self, node: ast.expr) -> bool:
+        root = _root(node)
+        name = self_attribute(self.module, root) if root else None
+        return name is not None and (self._may_be_child(name) or self.members.is_method(name))
+
+    def is_state(self, node: ast.expr) -> bool:
+        """Whether it is the module itself, or a child, parameter or buffer at any depth."""
+        if owner_of_self(self.module, node):
+            return True
+        node = self.alias(node)
+        if name := self_attribute(self.module, node):
+            return self._may_be_child(name)
+        if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant | ast.UnaryOp):
+            return self.is_state(node.value)
+        if not isinstance(node, ast.Attribute) or not self.is_state(node.value):
+            return False
+        child = self.members_of(node.value)
+        registered = child and child.attribute_holds(node.attr) is Holds.REGISTERED
+        return bool(registered) or node.attr in ("weight", "bias")
+
+    def members_of(self, node: ast.expr) -> Members | None:
+        """Those of the module itself, or of a child whose class the project defines."""
+        if owner_of_self(self.module, node):
+            return self.members
+        node = self.alias(node)
+        parent = self.members_of(node.value) if isinstance(node, ast.Attribute) else None
+        cls = parent.child_class(node.attr) if parent and isinstance(node, ast.Attribute) else None
+        return Members(cls, cls.lineage) if isinstance(cls, Class) and cls.is_module else None
+
+    def _is_child_method(self, node: ast.Attribute) -> bool:
+        if owner_of_self(self.module, node.value):
+            return False
+        if child := self.members_of(node.value):
+            if child.methods(node.attr):
+                return child.is_method(node.attr)
+        # On a class that is out of sight, any other name can be a layer, as `vgg.features` is.
+        return node.attr.startswith(("forward", "__call__")) and self.is_state(node.value)
+
+    def _child_method_is_bound(self, node: ast.Attribute) -> bool:
+        child = self.members_of(node.value)
+        return child is None or child.method_reaches_state(node.attr)
+
+    def _lookup_is_bound(self, receiver: ast.expr, name: ast.expr) -> bool | None:
+        """None unless `getattr(receiver, name)` gives a method, and never a layer."""
+        members = self.members_of(receiver)
+        if members is None:
+            return None
+        pattern = re.compile(self._pattern(name))
+        methods = {
+            method.node.name
+            for method in members.all_methods()
+            if pattern.fullmatch(method.node.name) and not is_property(method)
+        }
+        layers = {
+            attribute
+            for cls in members.relatives
+            for attribute in cls.stores
+            if attribute and pattern.fullmatch(attribute)
+            if members.attribute_holds(attribute) is not Holds.PLAIN
+        }
+        if pattern.pattern == ".*":
+            # Any name fits, so go by what the class has no other way to reach.
+            methods = {m for m in methods if m != "forward" and not m.startswith("__")}
+            layers = {layer for layer in layers if not _is_read(members, layer)}
+            if all(_is_read(members, method) for method in methods):
+                return None
+        if not methods or layers or members.stores(""):
+            return None
+        return any(members.method_reaches_state(method) for method in methods)
+
+    def _pattern(self, name: ast.expr) -> str:
+        """A regular expression for the strings that an expression can give."""
+        match name:
+            case ast.Constant(value=str(text)):
+                return re.escape(text)
+            case ast.BinOp(op=ast.Add()):
+                return self._pattern(name.left) + self._pattern(name.right)
+            case ast.JoinedStr():
+                return "".join(map(self._pattern, name.values))
+            case ast.IfExp():
+                return f"(?:{self._pattern(name.body)}|{self._pattern(name.orelse)})"
+            case (
+                ast.BinOp(op=ast.Mod(), left=ast.Constant(value=str(text)))
+                | ast.Call(func=ast.Attribute(value=ast.Constant(value=str(text)), attr="format"))
+            ):
+                return ".*".join(map(re.escape, re.split(r"%\w|\{.*?\}", text)))
+        match local_definitions(self.module, name):
+            case [definition] if definition.assigned and definition.node.lineno < name.lineno:  # type: ignore[attr-defined]
+                return self._pattern(definition.assigned)
+        return ".*"
+
+    def _is_global(self, node: ast.expr) -> bool:
+        while isinstance(node, ast.Attribute):
+            node = node.value
+        if not isinstance(node, ast.Name):
+            return False
+        scope = self.module.scope(node).owner(node.id)
+        return scope is None or (scope.parent is None and len(scope.bindings[node.id]) == 1)
+
+    def spell(self, node: ast.expr) -> str | None:
+        """Text that gives this object in any method, and on a replica the replica's own.
+
+        Raises `Unfixable` for a child that may have been replaced by then.
+        """
+        text = self.module.source.segment(node)
+        if owner_of_self(self.module, node) or self._is_global(node) or _is_literal(node):
+            return text
+        if not self.is_state(node) and self.of(self.alias(node)).kind is not Kind.METHOD:
+            return None
+        match alias := self.alias(node):
+            case ast.Attribute() if self_attribute(self.module, alias):
+                self.require_fixed(alias.attr, node)
+                return f"self.{alias.attr}"
+            case ast.Attribute():
+                return f"{self.spell(alias.value)}.{alias.attr}"
+            case ast.Subscript():
+                if isinstance(alias.slice, ast.UnaryOp):
+                    raise Unfixable(f"`{text}` is another layer once its container grows")
+                return f"{self.spell(alias.value)}[{self.module.source.segment(alias.slice)}]"
+        return None
+
+    def require_fixed(self, name: str, read: ast.expr) -> None:
+        function = self.module.function(read)
+        here = method_of(self.module, function) if function else None
+        for use in uses_of(self.members, name):
+            if use.how is not How.ASSIGN:
+                continue
+            method = use.method
+            if use.owner in self._lineage and method and self.members.builds(method):
+                aliased = isinstance(read, ast.Name) and len(self.members.stores(name)) == 1
+                if aliased or method != here or use.node.lineno <= read.lineno:
+                    continue
+            raise Unfixable(f"{use.place} replaces `{name}`, and the stored one would stay in use")
+
+    @cached_property
+    def _lineage(self) -> list[Class]:
+        return self.members.cls.lineage
+
+
+def _root(node: ast.expr) -> ast.Attribute | None:
+    """The `a.b` at the start of `a.b[0].c`."""
+    while isinstance(node, ast.Attribute | ast.Subscript):
+        if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name):
+            return node
+        node = node.value
+    return None
+
+
+def _is_read(members: Members, name: str) -> bool:
+    return any(isinstance(node.ctx, ast.Load) for _, node in members.mentions(name))
+
+
+def _is_literal(node: ast.expr) -> bool:
+    """Whether it is a constant that nothing can change."""
+    parts = (ast.Constant, ast.Tuple, ast.UnaryOp, ast.unaryop, ast.Load)
+    return all(isinstance(part, parts) for part in ast.walk(node))
