@@ -6,6 +6,7 @@ import ast
 import itertools
 
 from codemods._options import Names, rebind
+from codemods._replicas import Rewrite
 from rewriter.analysis.replicas.containers import (
     Container,
     LateRegistration,
@@ -51,6 +52,8 @@ class AsProperty:
         self._adds_state = True
         self.edits: list[Edit] = []
 
+    def rewrite(self) -> Rewrite:
+        container = self._container
         late = None if container.methods or container.children else late_registration(container)
         self._check_uses(late)
         if late:
@@ -65,7 +68,8 @@ class AsProperty:
         lines = ["", "@property", f"def {self._name}(self):", *body]
         self.edits.append(insert_after(self._source, self._store.method.node, lines))
         stale = self._adds_state and pickles_models(self._members)
-        self.caveat = "whole models that were pickled before would no longer run" if stale else None
+        caveat = "whole models that were pickled before would no longer run"
+        return Rewrite(self.edits, caveat if stale else None)
 
     def _check_uses(self, late: LateRegistration | None) -> None:
         container, members = self._container, self._members

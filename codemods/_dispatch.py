@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from codemods._options import Names, Option, Options, Signature, signature_of
+from codemods._replicas import Rewrite
 from rewriter.analysis.classes import Store
 from rewriter.analysis.replicas.audience import Audience
 from rewriter.analysis.replicas.members import Holds, Unfixable, call_of, value_of
@@ -62,6 +63,8 @@ class Dispatch:
         self._default = self._add_default()
         self._choose_flag()
 
+    def rewrite(self) -> Rewrite:
+        stored = self._stored
         for store in stored.leaves:
             self._rewrite_store(store)
         self._rewrite_reads()
@@ -72,6 +75,7 @@ class Dispatch:
             self.edits.append(
                 insert_after(self._source, next(iter(stored.leaves)).method.node, lines)
             )
+        return Rewrite(self.edits, self.caveat)
 
     @property
     def _has_default(self) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterable, Iterator
-from typing import Protocol
+from dataclasses import dataclass
 
 from rewriter.analysis.classes import Class
 from rewriter.analysis.module import Module
@@ -18,7 +18,8 @@ from rewriter.source.text import Span
 DEVICE_ERROR = '"Expected all tensors to be on the same device"'
 
 
-class Rewrite(Protocol):
+@dataclass(frozen=True)
+class Rewrite:
     edits: list[Edit]
     caveat: str | None  # What it may change, which makes it unsafe.
 

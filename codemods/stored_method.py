@@ -76,7 +76,7 @@ def _attribute(stored: Stored) -> Finding | None:
         source.span(stored.bound[0].node),
         f"`self.{name}` stays bound to the original module, {_EFFECT}",
         notes,
-        lambda: Dispatch(stored, uses),
+        lambda: Dispatch(stored, uses).rewrite(),
         "record the choice as a string, and branch on it where the method is called",
     )
 
@@ -94,7 +94,7 @@ def _container(container: Container) -> Finding | None:
         members.module.source.span(container.methods[0]),
         f"`self.{name}` holds methods bound to the original module, {_EFFECT}",
         places(members.module, uses),
-        lambda: AsProperty(container, uses),
+        lambda: AsProperty(container, uses).rewrite(),
         "keep the methods' names, and look them up with `getattr(self, name)`",
     )
 

@@ -11,6 +11,7 @@ from rewriter.analysis.module import Module
 from rewriter.analysis.replicas.members import (
     Holds,
     Members,
+    built_class,
     call_of,
     local_definitions,
     self_attribute,
@@ -91,6 +92,39 @@ class Container:
         return [
             leaf for leaf in self.leaves if members.holds(members.module, leaf) is Holds.REGISTERED
         ]
+
+    @property
+    def holds_only_modules(self) -> bool:
+        module = self.members.module
+        made = (
+            str(built_class(module, element)) for element in self.layers if element in self.elements
+        )
+        return len(self.stores) == 1 and sum(
+            not name.endswith("Parameter") for name in made
+        ) == len(self.elements)
+
+    @property
+    def may_be_registered(self) -> bool:
+        """Whether a constructor hands the container or its layers on, perhaps to register them."""
+        members, module = self.members, self.members.module
+        own = [node for method, node in members.mentions(self.name) if members.builds(method)]
+        values = [value_of(store) for store in self.stores]
+        reads = [
+            n
+            for n in (*own, *self.locals)
+            if isinstance(n.ctx, ast.Load) and n not in (*self.writes, *values)
+        ]
+        shared = (
+            len(module.uses(d)) > 1
+            for layer in self.layers
+            for d in local_definitions(module, layer)
+        )
+        return (
+            bool(members.stores(""))
+            or bool(reads)
+            or any(shared)
+            or len(members.stores(self.name)) > len(self.stores) + len(self.writes)
+        )
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,139 @@
+"""State that `forward` carries from call to call, and that replicas lose or share."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from rewriter.analysis.classes import Class, Store
+from rewriter.analysis.module import Module
+from rewriter.analysis.replicas.members import (
+    Members,
+    built_class,
+    call_of,
+    local_definitions,
+    self_attribute,
+    value_of,
+)
+from rewriter.analysis.torch_api import CASTS
+
+# Doing one of these again in every call costs time, and changes no result.
+_CONVERSIONS = {
+    *CASTS,
+    "contiguous",
+    "cpu",
+    "cuda",
+    "detach",
+    "expand",
+    "reshape",
+    "to",
+    "type",
+    "type_as",
+    "view",
+}
+_DESCRIPTIONS = {"device", "dim", "dtype", "ndim", "shape", "size"}
+
+
+@dataclass(frozen=True)
+class Carried:
+    name: str
+    store: Store  # It computes the new value from the old one.
+    first: Store  # Where the constructor sets it.
+
+    @property
+    def is_buffer(self) -> bool:
+        node = self.first.node
+        return isinstance(node, ast.Call) and ast.unparse(node.func).endswith(".register_buffer")
+
+    @property
+    def keeps_shape(self) -> bool:
+        """Whether the update is arithmetic on the old value, and not a concatenation."""
+        return isinstance(self.store.value, ast.BinOp)
+
+
+def carried_state(cls: Class) -> Iterator[Carried]:
+    """Attributes that a forward path rebinds to something computed from their last value."""
+    members = Members(cls, cls.lineage)
+    for name, stores in cls.stores.items():
+        updates = [
+            s for s in stores if name and s.method.node.name != "__init__" and _is_update(s, name)
+        ]
+        updates = [s for s in updates if s.method.node.name in members.forward_path]
+        if not updates:
+            continue
+        everywhere = members.stores(name)
+        firsts = [s for s in everywhere if s.method.node.name not in members.forward_path]
+        if not firsts or any(_restarts(members, store, name) for store in everywhere):
+            continue
+        carried = Carried(name, updates[0], firsts[0])
+        in_place = isinstance(cls.module.parent(carried.store.node), ast.AugAssign)
+        if not in_place or _is_number(value_of(carried.first), carried):
+            yield carried
+
+
+def _is_number(first: ast.expr | None, carried: Carried) -> bool:
+    """Whether `+=` makes a new object. On a tensor or a list it changes the shared one."""
+    if isinstance(first, ast.UnaryOp):
+        first = first.operand
+    return isinstance(first, ast.Constant) and first.value is not None and not carried.is_buffer
+
+
+def _is_update(store: Store, name: str) -> bool:
+    module = store.method.owner.module
+    statement = module.statement(store.node)
+    if isinstance(statement, ast.AugAssign):
+        return True
+    if not isinstance(statement, ast.Assign):
+        return False
+    value = converted = value_of(store) or statement.value
+    while (
+        isinstance(converted, ast.Call)
+        and isinstance(converted.func, ast.Attribute)
+        and converted.func.attr in _CONVERSIONS
+    ):
+        converted = converted.func.value
+    return self_attribute(module, converted) != name and _depends_on(module, value, name)
+
+
+def _depends_on(module: Module, value: ast.expr, name: str) -> bool:
+    queue, seen = [value], {value}
+    while queue:
+        for node in ast.walk(queue.pop()):
+            if self_attribute(module, node) == name:
+                if getattr(module.parent(node), "attr", None) not in _DESCRIPTIONS:
+                    return True
+            elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+                fresh = {d.value for d in local_definitions(module, node) if d.value} - seen
+                seen |= fresh
+                queue += fresh
+    return False
+
+
+def _restarts(members: Members, store: Store, name: str) -> bool:
+    """Whether every call starts the attribute afresh, which makes it a mere variable."""
+    module = store.method.owner.module
+    if store.method.node.name not in members.forward_path or _is_update(store, name):
+        return False
+    return not any(isinstance(node, ast.If) for node in module.ancestors(store.node))
+
+
+def function_instances(cls: Class) -> Iterator[tuple[Store, list[ast.Attribute]]]:
+    """Stored instances of an `autograd.Function`, with the places where they are called."""
+    members, module = Members(cls, cls.lineage), cls.module
+    for name, stores in cls.stores.items():
+        for store in stores:
+            made = built_class(module, store.value) if name and store.value else None
+            if isinstance(made, Class) and _is_function(made):
+                reads = (
+                    node for method, node in members.mentions(name) if method.owner.module is module
+                )
+                if calls := [node for node in reads if call_of(module, node)]:
+                    yield store, calls
+
+
+def _is_function(cls: Class) -> bool:
+    bases = (base for base in cls.ancestry if isinstance(base, str))
+    return cls.find_method("__call__") is None and any(
+        base.startswith("torch.autograd.") and base.endswith("Function") for base in bases
+    )
