@@ -10,6 +10,7 @@ from codemods._options import Names, Option, Options, Signature, signature_of
 from codemods._replicas import Rewrite
 from rewriter.analysis.classes import Store
 from rewriter.analysis.replicas.audience import Audience
+from rewriter.analysis.replicas.layers import layer_name
 from rewriter.analysis.replicas.members import Holds, Unfixable, call_of, value_of
 from rewriter.analysis.replicas.stored import Stored
 from rewriter.analysis.replicas.targets import Kind, Target
@@ -80,12 +81,8 @@ class Dispatch:
     @property
     def _has_default(self) -> bool:
         audience = self._audience
-        bases = {base.rpartition(".")[2] for base in self._cls.ancestry if isinstance(base, str)}
-        return bool(
-            audience.shadowed
-            or audience.inherited
-            or (self._name == "forward" and bases != {"Module"})
-        )
+        inherits_forward = self._name == "forward" and self._stored.members.foreign_bases
+        return bool(audience.shadowed or audience.inherited or inherits_forward)
 
     @property
     def _needs_choice(self) -> bool:
@@ -154,11 +151,9 @@ class Dispatch:
 
     @property
     def _owns_constants(self) -> bool:
-        bases = {base.rpartition(".")[2] for base in self._cls.ancestry if isinstance(base, str)}
-        is_layer = any(
-            b.startswith("torch.nn.") for b in self._cls.ancestry if isinstance(b, str)
-        ) and bases != {"Module"}
-        return not is_layer and not self._stored.members.class_variables("__constants__")
+        members = self._stored.members
+        is_layer = any(map(layer_name, members.foreign_bases))
+        return not is_layer and not members.class_variables("__constants__")
 
     def _rewrite_store(self, store: Store) -> None:
         source, value = self._source, value_of(store)

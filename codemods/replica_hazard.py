@@ -36,7 +36,7 @@ from rewriter.analysis.replicas.containers import (
     containers,
     late_registration,
 )
-from rewriter.analysis.replicas.members import value_of
+from rewriter.analysis.replicas.members import Holds, is_buffer, value_of
 from rewriter.analysis.replicas.parameters import Lookup, lookups, stand_in
 from rewriter.analysis.replicas.state import Carried, carried_state, function_instances
 from rewriter.analysis.replicas.uses import uses_of
@@ -80,8 +80,7 @@ def _plain_container(container: Container) -> Finding | None:
     members, name = container.members, container.name
     if container.methods or name not in members.forward_path:
         return None
-    # One that is filled while `forward` runs holds results, and not parts of the module.
-    if any(store.method.node.name in members.forward_path for store in container.stores):
+    if container.is_scratch or members.attribute_holds(name) is Holds.REGISTERED:
         return None
     if not container.children and not late_registration(container):
         return _unregistered(container)
@@ -136,7 +135,7 @@ def _rebound_state(carried: Carried) -> Finding:
         f"`self.{carried.name}` is rebound on a replica, which `nn.DataParallel` discards, so "
         "with no error it never changes"
     )
-    if not carried.is_buffer:
+    if not is_buffer(first):
         remedy = "Update it outside `forward`, or keep it in a buffer and update that in place"
         return Finding(
             source.span(store.node), f"{fault}. {remedy}", Grade.REPORT, notes=tuple(notes)

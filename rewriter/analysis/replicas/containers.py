@@ -94,6 +94,13 @@ class Container:
         ]
 
     @property
+    def is_scratch(self) -> bool:
+        """Whether it is filled while `forward` runs, and so holds results and not parts."""
+        places = (*(store.node for store in self.stores), *self.writes)
+        functions = filter(None, map(self.members.module.function, places))
+        return any(function.name in self.members.forward_path for function in functions)
+
+    @property
     def holds_only_modules(self) -> bool:
         module = self.members.module
         made = (
@@ -181,7 +188,7 @@ def _collect(targets: Targets, name: str, stores: list[Store]) -> Container:
         if method.owner == targets.members.cls
     )
     for mention in (*own, *container.locals):
-        if (added := _added(module, mention)) is not None:
+        if (added := added_by(module, mention)) is not None:
             container.writes.append(mention)
             container.elements += added
     return container
@@ -218,7 +225,7 @@ def _converted(module: Module, shape: str, source: ast.expr) -> tuple[str | None
     )
 
 
-def _added(module: Module, mention: ast.expr) -> list[ast.expr] | None:
+def added_by(module: Module, mention: ast.expr) -> list[ast.expr] | None:
     """What a mention of a container puts into it. None unless it is such a write."""
     parent = module.parent(mention)
     more: ast.expr | None = None

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import ast
 import enum
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from rewriter.analysis.calls import default_of
 from rewriter.analysis.classes import Class, Method, Store, owner_of_self
 from rewriter.analysis.flow import Definition
 from rewriter.analysis.module import Module
+from rewriter.analysis.replicas.layers import layer_name
 from rewriter.analysis.scopes import FunctionNode
 
 _PLAIN_TYPES = {"bool", "dict", "float", "int", "list", "str", "tuple"}
@@ -18,6 +20,7 @@ _PLAIN_BUILTINS = {*_PLAIN_TYPES, "abs", "len", "max", "min", "range", "round", 
 _MAY_GIVE_MODULES = ("torch.compile", "torch.hub.", "torch.jit.", "torch.load", "torch.fx.")
 _RETURN_SELF = {"cpu", "cuda", "double", "eval", "float", "half", "requires_grad_", "to", "train"}
 _TAKE_LAYERS = ("Sequential", "List", "Dict", "Parallel", "Encoder", "Decoder", "_norm")
+_EMPTY_BASES = ("Module", "ABC", "Generic", "object")
 _PROPERTIES = ("property", ".setter")
 
 
@@ -93,6 +96,13 @@ def built_class(module: Module, node: ast.expr) -> Class | str | None:
     return Class.of(symbol) if symbol else module.qualified(call.func)
 
 
+def is_buffer(store: Store) -> bool:
+    if isinstance(store.node, ast.Call):
+        return ast.unparse(store.node.func).endswith(".register_buffer")
+    made = built_class(store.method.owner.module, store.value) if store.value else None
+    return layer_name(made) == "Buffer"
+
+
 def is_property(method: Method) -> bool:
     return any(name.endswith(_PROPERTIES) for name in method.decorators)
 
@@ -122,6 +132,12 @@ class Members:
             if isinstance(binder, ast.Name) and assigned(cls.module, binder)
         ]
 
+    @property
+    def foreign_bases(self) -> list[str]:
+        """The bases that the project does not define, other than `nn.Module`."""
+        bases = (base for base in self.cls.ancestry if isinstance(base, str))
+        return [base for base in bases if base.rpartition(".")[2] not in _EMPTY_BASES]
+
     def is_method(self, name: str) -> bool:
         """Whether `self.name` is a method wherever it exists."""
         if self.stores(name) or self.class_variables(name):
@@ -129,8 +145,7 @@ class Members:
         if methods := self.methods(name):
             return not any(map(is_property, methods))
         # Nothing in sight defines it, so it is left to a subclass. Layers rarely have such names.
-        bases = {base.rpartition(".")[2] for base in self.cls.ancestry if isinstance(base, str)}
-        closed = bases == {"Module"} and not self.stores("") and not self.methods("__getattr__")
+        closed = not (self.foreign_bases or self.stores("") or self.methods("__getattr__"))
         return closed and name.startswith("_") and name not in MODULE_INTERNALS
 
     def child_class(self, name: str) -> Class | str | None:
@@ -195,45 +210,22 @@ class Members:
         is_setting = any(_needs_setting(module, use) for use in module.uses(definition))
         return Holds.PLAIN if is_setting else Holds.UNKNOWN
 
-    def reaches_state(self, module: Module, code: ast.AST) -> bool:
-        """Whether code, or a method that it names, touches what a replica has its own copy of."""
-        queue, seen = [(module, code)], {code}
-        while queue:
-            module, code = queue.pop()
-            for node in ast.walk(code):
-                if not isinstance(node, ast.Name):
-                    continue
-                parent = module.parent(node)
-                if node.id == "super":
-                    return True
-                if not owner_of_self(module, node):
-                    continue
-                if not isinstance(parent, ast.Attribute):
-                    return True
-                if not self.methods(parent.attr) and self._is_state(module, parent):
-                    return True
-                fresh = [m for m in self.methods(parent.attr) if m.node not in seen]
-                seen.update(method.node for method in fresh)
-                queue += [(method.owner.module, method.node) for method in fresh]
-        return False
+    def is_called(self, name: str) -> bool:
+        """Whether an attribute is called, by its own name or by that of the argument it keeps."""
+        reads: list[tuple[Module, ast.expr]] = [(m.owner.module, n) for m, n in self.mentions(name)]
+        for store in self.stores(name):
+            module, value = store.method.owner.module, value_of(store)
+            definitions = local_definitions(module, value) if value else []
+            reads += [(module, use) for d in definitions for use in module.uses(d)]
+        return any(call_of(module, read) for module, read in reads)
 
-    def _is_state(self, module: Module, read: ast.Attribute) -> bool:
-        holds = self.attribute_holds(read.attr)
-        if holds is not Holds.UNKNOWN:
+    def may_be_registered(self, name: str) -> bool:
+        """Whether a replica has its own. Of unknown values, those built or called here count."""
+        holds = self.attribute_holds(name)
+        if holds is not Holds.UNKNOWN or not self.stores(name):
             return holds is Holds.REGISTERED
-        # An argument that is only kept, and never called or looked into, is taken for a setting.
-        values = [value_of(store) for store in self.stores(read.attr)]
-        kept = values and all(isinstance(value, ast.Name) for value in values)
-        opened = isinstance(module.parent(read), ast.Attribute | ast.Subscript | ast.For)
-        return not kept or opened or call_of(module, read) is not None
-
-    def method_reaches_state(self, name: str) -> bool:
-        methods = self.methods(name)
-        return not methods or any(
-            method.receiver
-            and (_is_stub(method) or self.reaches_state(method.owner.module, method.node))
-            for method in methods
-        )
+        built = any(isinstance(value_of(store), ast.Call) for store in self.stores(name))
+        return built or self.is_called(name)
 
     def reachable(self, roots: Iterable[str]) -> set[str]:
         """The attributes of `self` that these methods name, directly or through others."""
@@ -271,14 +263,19 @@ class Members:
         others = {method.node.name for method in self.all_methods()} - helpers
         return helpers - self.reachable(others) | {"__init__"}
 
-    def mentions(self, name: str) -> Iterator[tuple[Method, ast.Attribute]]:
+    def mentions(self, name: str) -> list[tuple[Method, ast.Attribute]]:
         """Each `self.name` in the methods of the relatives."""
-        for method in self.all_methods():
-            if name in method.owner.module.words:
-                for node in ast.walk(method.node):
-                    if isinstance(node, ast.Attribute) and node.attr == name:
-                        if self_attribute(method.owner.module, node):
-                            yield method, node
+        return [found for cls in self.relatives for found in _mentions(cls).get(name, [])]
+
+
+@lru_cache(maxsize=256)
+def _mentions(cls: Class) -> dict[str, list[tuple[Method, ast.Attribute]]]:
+    found = defaultdict(list)
+    for method in cls.methods.values():
+        for node in ast.walk(method.node):
+            if isinstance(node, ast.Attribute) and self_attribute(cls.module, node):
+                found[node.attr].append((method, node))
+    return found
 
 
 MODULE_INTERNALS = frozenset(
@@ -324,15 +321,6 @@ def _needs_setting(module: Module, use: ast.Name) -> bool:
     if name and name.startswith("torch.nn.") and name.count(".") == 2:
         return not name.endswith(_TAKE_LAYERS)
     return name == "builtins.range"
-
-
-def _is_stub(method: Method) -> bool:
-    """Whether the body only stands in for a subclass's."""
-    return all(
-        isinstance(statement, ast.Raise | ast.Pass)
-        or (isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant))
-        for statement in method.node.body
-    )
 
 
 def _defers(value: ast.expr) -> bool:

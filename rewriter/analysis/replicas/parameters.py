@@ -76,7 +76,7 @@ def stand_in(lookup: Lookup) -> tuple[str, bool]:
     prefix = _path(members.module, lookup.owner)
     needs = _needs(members.module, lookup.node)
     classes = [members.cls, *members.cls.subclasses()]
-    listings = [_below(weights_of(Members(cls, cls.lineage)), prefix) for cls in classes]
+    listings = [_below(weights_of(cls), prefix) for cls in classes]
     listings = [weights for weights in listings if weights]
     for weight in listings[0] if listings else ():
         positions = [_position(weights, weight) for weights in listings]
@@ -88,7 +88,7 @@ def stand_in(lookup: Lookup) -> tuple[str, bool]:
         if "value" in needs:
             break
         # All of a module is on one device, but a part that it was given can have any dtype.
-        foreign = "dtype" in needs and any(not w.known for w in earlier)
+        foreign = "dtype" in needs and any(w.foreign for w in earlier)
         return f"self{weight.path}", not foreign and not _places_parts(members)
     raise Unfixable("the source does not show a weight that every instance has")
 
@@ -102,7 +102,7 @@ def _position(weights: list[Weight], weight: Weight) -> int | None:
     for position, other in enumerate(weights):
         if other.known and other.path == weight.path:
             same_container = (
-                all(w.exists_if_any for w in weights)
+                all(w.unless_empty for w in weights)
                 and len({w.path.partition("[")[0] for w in weights}) == 1
             )
             return position if other.certain or same_container else None

@@ -6,32 +6,19 @@ import ast
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from rewriter.analysis.classes import Class, Store
+from rewriter.analysis.classes import Class, Store, method_of
 from rewriter.analysis.module import Module
 from rewriter.analysis.replicas.members import (
     Members,
     built_class,
     call_of,
+    is_buffer,
     local_definitions,
     self_attribute,
     value_of,
 )
-from rewriter.analysis.torch_api import CASTS
 
-# Doing one of these again in every call costs time, and changes no result.
-_CONVERSIONS = {
-    *CASTS,
-    "contiguous",
-    "cpu",
-    "cuda",
-    "detach",
-    "expand",
-    "reshape",
-    "to",
-    "type",
-    "type_as",
-    "view",
-}
+_ACCUMULATING = {"add", "addcmul", "lerp", "maximum", "minimum", "mul", "roll", "sub"}
 _DESCRIPTIONS = {"device", "dim", "dtype", "ndim", "shape", "size"}
 
 
@@ -40,11 +27,6 @@ class Carried:
     name: str
     store: Store  # It computes the new value from the old one.
     first: Store  # Where the constructor sets it.
-
-    @property
-    def is_buffer(self) -> bool:
-        node = self.first.node
-        return isinstance(node, ast.Call) and ast.unparse(node.func).endswith(".register_buffer")
 
     @property
     def keeps_shape(self) -> bool:
@@ -76,7 +58,9 @@ def _is_number(first: ast.expr | None, carried: Carried) -> bool:
     """Whether `+=` makes a new object. On a tensor or a list it changes the shared one."""
     if isinstance(first, ast.UnaryOp):
         first = first.operand
-    return isinstance(first, ast.Constant) and first.value is not None and not carried.is_buffer
+    return (
+        isinstance(first, ast.Constant) and first.value is not None and not is_buffer(carried.first)
+    )
 
 
 def _is_update(store: Store, name: str) -> bool:
@@ -86,14 +70,23 @@ def _is_update(store: Store, name: str) -> bool:
         return True
     if not isinstance(statement, ast.Assign):
         return False
-    value = converted = value_of(store) or statement.value
-    while (
-        isinstance(converted, ast.Call)
-        and isinstance(converted.func, ast.Attribute)
-        and converted.func.attr in _CONVERSIONS
-    ):
-        converted = converted.func.value
-    return self_attribute(module, converted) != name and _depends_on(module, value, name)
+    value = value_of(store) or statement.value
+    return not _is_converted(module, value, name) and _depends_on(module, value, name)
+
+
+def _is_converted(module: Module, value: ast.expr, name: str) -> bool:
+    """Whether it is the old value moved, cast or reshaped, which each call can do again."""
+    match value:
+        case ast.Call(args=[inner, *_], keywords=options) if (
+            any(k.arg in ("device", "dtype") for k in options)
+            and self_attribute(module, inner) == name
+        ):
+            return True
+        case ast.Call(func=ast.Attribute(value=inner, attr=how)) if how not in _ACCUMULATING:
+            return _is_converted(module, inner, name)
+        case ast.Subscript(value=inner):
+            return _is_converted(module, inner, name)
+    return self_attribute(module, value) == name
 
 
 def _depends_on(module: Module, value: ast.expr, name: str) -> bool:
@@ -111,11 +104,23 @@ def _depends_on(module: Module, value: ast.expr, name: str) -> bool:
 
 
 def _restarts(members: Members, store: Store, name: str) -> bool:
-    """Whether every call starts the attribute afresh, which makes it a mere variable."""
-    module = store.method.owner.module
-    if store.method.node.name not in members.forward_path or _is_update(store, name):
+    """Whether each call starts the attribute afresh, here or in a parent's `forward`."""
+    module, method = store.method.owner.module, store.method.node.name
+    if method == "__init__" or _is_update(store, name):
         return False
-    return not any(isinstance(node, ast.If) for node in module.ancestors(store.node))
+    if method in members.forward_path:
+        return not any(isinstance(node, ast.If) for node in module.ancestors(store.node))
+    for user in module.project.mentioning(method):
+        for node in user.nodes(ast.Attribute):
+            if node.attr == method and self_attribute(user, node.value):
+                function = user.function(node)
+                caller = method_of(user, function) if function else None
+                if (
+                    caller
+                    and caller.node.name in Members(caller.owner, caller.owner.lineage).forward_path
+                ):
+                    return True
+    return False
 
 
 def function_instances(cls: Class) -> Iterator[tuple[Store, list[ast.Attribute]]]:

@@ -8,18 +8,17 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
-from rewriter.analysis.classes import Class, Method, method_of, owner_of_self
+from rewriter.analysis.classes import Class, method_of, owner_of_self
 from rewriter.analysis.flow import definitions
 from rewriter.analysis.replicas.members import (
     Holds,
     Members,
     Unfixable,
-    call_of,
     is_property,
     local_definitions,
     self_attribute,
-    value_of,
 )
+from rewriter.analysis.replicas.reach import method_reaches_state, reaches_state
 from rewriter.analysis.replicas.uses import How, uses_of
 
 Closure = ast.Lambda | ast.FunctionDef
@@ -57,7 +56,7 @@ class Targets:
         if closure := self.closure(node):
             return Target(node, Kind.CLOSURE, self._closure_is_bound(closure))
         if (name := self_attribute(module, node)) and members.is_method(name):
-            return Target(node, Kind.METHOD, members.method_reaches_state(name))
+            return Target(node, Kind.METHOD, method_reaches_state(members, name))
         if isinstance(node, ast.Attribute) and self._is_child_method(node):
             return Target(node, Kind.METHOD, self._child_method_is_bound(node))
         if isinstance(node, ast.Call):
@@ -123,7 +122,7 @@ class Targets:
         if closure in self._open:
             return False
         self._open.add(closure)
-        bound = self.members.reaches_state(self.module, closure) or any(
+        bound = reaches_state(self.members, self.module, closure) or any(
             self.is_state(name) or self.of(self.alias(name)).bound
             for name in self.captured(closure)
         )
@@ -146,7 +145,7 @@ class Targets:
                         name = self_attribute(self.module, target)
                         if (
                             name
-                            and self._may_be_child(name)
+                            and self.members.may_be_registered(name)
                             and self._always_runs(statement, definition.node)
                         ):
                             return target
@@ -160,24 +159,12 @@ class Targets:
         )
         return statement in block or isinstance(self.module.parent(statement), ast.FunctionDef)
 
-    def _may_be_child(self, name: str) -> bool:
-        holds = self.members.attribute_holds(name)
-        if holds is not Holds.UNKNOWN or not self.members.stores(name):
-            return holds is Holds.REGISTERED
-        # An argument that is called, by either name, is taken for a layer.
-        reads: list[tuple[Method, ast.expr]] = list(self.members.mentions(name))
-        for store in self.members.stores(name):
-            module, value = store.method.owner.module, value_of(store)
-            if isinstance(value, ast.Call):
-                return True
-            definitions = local_definitions(module, value) if value else []
-            reads += [(store.method, use) for d in definitions for use in module.uses(d)]
-        return any(call_of(method.owner.module, read) for method, read in reads)
-
     def _is_own(self, node: ast.expr) -> bool:
         root = _root(node)
         name = self_attribute(self.module, root) if root else None
-        return name is not None and (self._may_be_child(name) or self.members.is_method(name))
+        return name is not None and (
+            self.members.may_be_registered(name) or self.members.is_method(name)
+        )
 
     def is_state(self, node: ast.expr) -> bool:
         """Whether it is the module itself, or a child, parameter or buffer at any depth."""
@@ -185,7 +172,7 @@ class Targets:
             return True
         node = self.alias(node)
         if name := self_attribute(self.module, node):
-            return self._may_be_child(name)
+            return self.members.may_be_registered(name)
         if isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Constant | ast.UnaryOp):
             return self.is_state(node.value)
         if not isinstance(node, ast.Attribute) or not self.is_state(node.value):
@@ -214,7 +201,7 @@ class Targets:
 
     def _child_method_is_bound(self, node: ast.Attribute) -> bool:
         child = self.members_of(node.value)
-        return child is None or child.method_reaches_state(node.attr)
+        return child is None or method_reaches_state(child, node.attr)
 
     def _lookup_is_bound(self, receiver: ast.expr, name: ast.expr) -> bool | None:
         """None unless `getattr(receiver, name)` gives a method, and never a layer."""
@@ -242,7 +229,7 @@ class Targets:
                 return None
         if not methods or layers or members.stores(""):
             return None
-        return any(members.method_reaches_state(method) for method in methods)
+        return any(method_reaches_state(members, method) for method in methods)
 
     def _pattern(self, name: ast.expr) -> str:
         """A regular expression for the strings that an expression can give."""

@@ -131,12 +131,7 @@ def pickles_models(members: Members) -> bool:
 
 def scripts_models(members: Members) -> bool:
     """Whether the project hands anything to TorchScript's compiler."""
-    names = ("torch.jit.script", "torch.jit.export", "torch.jit.is_scripting")
-    return any(
-        module.qualified(node) in names
-        for module in _files(members, "jit")
-        for node in (*module.nodes(ast.Attribute), *module.nodes(ast.Name))
-    )
+    return members.module.project.contains(r"\bjit(\.| import .*)(script|export|is_scripting)\b")
 
 
 def _calls(members: Members, words: tuple[str, ...]) -> Iterator[tuple[Module, ast.Call]]:

@@ -1,61 +1,47 @@
-"""Which parameter `next(module.parameters())` gives, where the constructors show it."""
+"""A module's parameters in the order of `parameters()`, as far as its constructors show them."""
 
 from __future__ import annotations
 
 import ast
-import re
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from rewriter.analysis.calls import argument
+from rewriter.analysis.calls import callee
 from rewriter.analysis.classes import Class, Store
 from rewriter.analysis.module import Module
-from rewriter.analysis.replicas.containers import contents
+from rewriter.analysis.replicas.containers import added_by, contents
+from rewriter.analysis.replicas.layers import first_parameter, is_weightless, layer_name
 from rewriter.analysis.replicas.members import (
     Holds,
     Members,
     built_class,
+    is_buffer,
     local_definitions,
     origin,
     self_attribute,
     value_of,
 )
 
-# The first parameter of torch's layers, by the name of the class.
-_FIRST_PARAMETER = {
-    r"(Linear|Bilinear|Conv(Transpose)?\dd|Embedding(Bag)?|PReLU)": ".weight",
-    r"(BatchNorm\dd|SyncBatchNorm|GroupNorm|LayerNorm|RMSNorm)": ".weight",
-    r"(RNN|LSTM|GRU)": ".weight_ih_l0",
-    r"(RNN|LSTM|GRU)Cell": ".weight_ih",
-    r"MultiheadAttention": ".in_proj_weight",
-    r"Transformer(En|De)coderLayer": ".self_attn.in_proj_weight",
-    r"Transformer": ".encoder.layers[0].self_attn.in_proj_weight",
-    r"Parameter": "",
-}
-_WEIGHTLESS = re.compile(
-    r".*(Pool|Pad|Dropout|Upsampl|Shuffle|shuffle|Loss|latten|Soft|Hard|Sigmoid|Tanh).*|Identity"
-    r"|(Leaky|R)?ReLU6?|[CSG]?ELU|SiLU|GLU|Mish|Threshold|Fold|Unfold|CosineSimilarity|Buffer"
-)
-# Keywords that can take the first parameter away, and how many arguments come before them.
-_OPTIONAL_WEIGHTS = {"Norm": (3, ("affine", "elementwise_affine")), "Multi": (6, ("kdim", "vdim"))}
+_CONTAINERS = ("Sequential", "ModuleList", "ParameterList", "ModuleDict", "ParameterDict")
 _REPARAMETRIZING = {"weight_norm", "spectral_norm", "parametrize", "prune", "quantize_dynamic"}
 _MAX_DEPTH = 8
 
 
 @dataclass(frozen=True)
 class Weight:
-    """A stretch of a module's parameters, in order."""
+    """A stretch of a module's parameters."""
 
     path: str  # From the module to the first of them, as in `.net[0].weight`.
     known: bool = True  # If not, the path ends at a part that may or may not have parameters.
     certain: bool = True  # It exists in every instance.
-    exists_if_any: bool = False  # Only an empty container can be without it.
+    unless_empty: bool = False  # Only an empty container can be without it.
+    foreign: bool = False  # It was built elsewhere, and so can have any dtype.
 
     def under(self, step: str) -> Weight:
         return replace(self, path=step + self.path)
 
 
 _UNKNOWN = Weight("", known=False, certain=False)
+_FOREIGN = replace(_UNKNOWN, foreign=True)
 
 
 def has_weights(module: Module, value: ast.expr) -> bool:
@@ -63,87 +49,65 @@ def has_weights(module: Module, value: ast.expr) -> bool:
     return any(weight.known for weight in _of_value(module, value, 0))
 
 
-def weights_of(members: Members, depth: int = 0) -> list[Weight]:
-    """In the order of `parameters()`: the module's own first, and then each child's."""
-    cls = members.cls
+def weights_of(cls: Class, depth: int = 0) -> list[Weight]:
+    """The module's own parameters first, and then each child's."""
+    members = Members(cls, cls.lineage)
     own: list[Weight] = []
     children: list[Weight] = []
-    for base in cls.ancestry:
-        if isinstance(base, str) and base.rpartition(".")[2] not in (
-            "Module",
-            "ABC",
-            "Generic",
-            "object",
-        ):
-            path = _first_parameter(base) if "Norm" not in base else None
-            own.append(Weight(path) if path else _UNKNOWN)
-    for name, store in _in_construction_order(members):
+    for base in members.foreign_bases:
+        path = first_parameter(layer_name(base), None)
+        own.append(Weight(path) if path else _UNKNOWN)
+    reparametrized = _reparametrizes(members)
+    stores = [(name, s) for c in cls.lineage for name, found in c.stores.items() for s in found]
+    for name, store in sorted(stores, key=lambda pair: _moment(members, pair[1])):
         value, module = value_of(store), store.method.owner.module
-        if isinstance(store.node, ast.Call) and ast.unparse(store.node.func).endswith("_buffer"):
+        if is_buffer(store) or (value and members.holds(module, value) is Holds.PLAIN):
             continue
-        if value is not None and members.holds(module, value) is Holds.PLAIN:
-            continue
-        found = _of_value(module, value, depth + 1) if value and name.isidentifier() else [_UNKNOWN]
-        if _is_reparametrized(members) and found:
+        found = _of_value(module, value, depth) if value and name.isidentifier() else [_UNKNOWN]
+        if (reparametrized and found) or (found == [_FOREIGN] and not members.is_called(name)):
             found = [_UNKNOWN]
         elif not _always_runs(store) or len(members.stores(name)) > 1:
-            found = [replace(weight, certain=False, exists_if_any=False) for weight in found]
-        group = own if _makes_parameter(module, value) else children
-        group += [weight.under(f".{name}") for weight in found]
+            found = [replace(weight, certain=False, unless_empty=False) for weight in found]
+        is_parameter = value and layer_name(built_class(module, value)) == "Parameter"
+        (own if is_parameter else children).extend(weight.under(f".{name}") for weight in found)
     return own + children
 
 
-def _makes_parameter(module: Module, value: ast.expr | None) -> bool:
-    return value is not None and any(
-        isinstance(node, ast.Call) and (module.qualified(node.func) or "").endswith(".Parameter")
-        for node in ast.walk(origin(module, value))
-    )
-
-
-def _in_construction_order(members: Members) -> Iterator[tuple[str, Store]]:
-    """The stores of the constructors, bases first, and then all others."""
-    stores = [
-        (store.method.node.name != "__init__", rank, store.node.lineno, name, store)
-        for rank, cls in enumerate(reversed(members.cls.lineage))
-        for name, found in cls.stores.items()
-        for store in found
+def _moment(members: Members, store: Store) -> tuple[int, int, int]:
+    """When a store runs: bases first, a helper where the constructor names it, others last."""
+    method = store.method
+    rank = -members.relatives.index(method.owner)
+    if method.node.name == "__init__":
+        return rank, store.node.lineno, 0
+    constructor = method.owner.methods.get("__init__")
+    calls = [
+        node.lineno for user, node in members.mentions(method.node.name) if user == constructor
     ]
-    placed = []
-    for is_helper, rank, line, name, store in stores:
-        constructor = store.method.owner.methods.get("__init__")
-        if is_helper and constructor:  # It runs where the constructor first names it.
-            calls = [
-                n.lineno for m, n in members.mentions(store.method.node.name) if m == constructor
-            ]
-            if calls:
-                placed.append(((rank, min(calls), line), name, store))
-                continue
-        placed.append(((len(members.relatives) if is_helper else rank, line, 0), name, store))
-    return ((name, store) for _, name, store in sorted(placed, key=lambda entry: entry[0]))
+    return (rank, min(calls), store.node.lineno) if calls else (1, store.node.lineno, 0)
 
 
 def _always_runs(store: Store) -> bool:
-    module, method = store.method.owner.module, store.method
-    if module.statement(store.node) not in method.node.body:
-        return False
-    if any(
-        isinstance(n, ast.Return)
-        and n.lineno < store.node.lineno
-        and module.function(n) is method.node
-        for n in ast.walk(method.node)
+    module, function = store.method.owner.module, store.method.node
+    exits = (
+        n
+        for n in ast.walk(function)
+        if isinstance(n, ast.Return) and module.function(n) is function
+    )
+    if module.statement(store.node) not in function.body or any(
+        n.lineno < store.node.lineno for n in exits
     ):
         return False
-    constructor = method.owner.methods.get("__init__")
-    return method == constructor or any(
+    constructor = store.method.owner.methods.get("__init__")
+    return store.method == constructor or any(
         isinstance(statement, ast.Expr)
         and isinstance(statement.value, ast.Call)
-        and self_attribute(module, statement.value.func) == method.node.name
+        and self_attribute(module, statement.value.func) == function.name
         for statement in (constructor.node.body if constructor else ())
     )
 
 
-def _is_reparametrized(members: Members) -> bool:
-    """Whether `weight` may be computed from other parameters, and lag behind a move."""
+def _reparametrizes(members: Members) -> bool:
+    """Whether a `weight` may be computed from other parameters, and lag behind a move."""
     return any(
         isinstance(node, ast.Call)
         and not _REPARAMETRIZING.isdisjoint(ast.unparse(node.func).split("."))
@@ -154,148 +118,127 @@ def _is_reparametrized(members: Members) -> bool:
     )
 
 
-def _first_parameter(dotted: str) -> str | None:
-    name = dotted.rpartition(".")[2] if dotted.startswith("torch.nn.") else ""
-    return next(
-        (path for names, path in _FIRST_PARAMETER.items() if re.fullmatch(names, name)), None
-    )
-
-
 def _of_value(module: Module, value: ast.expr, depth: int) -> list[Weight]:
-    call, made = origin(module, value), built_class(module, value)
+    call, made, depth = origin(module, value), built_class(module, value), depth + 1
     if depth > _MAX_DEPTH:
         return [_UNKNOWN]
     if isinstance(call, ast.IfExp):
-        arms = [_of_value(module, arm, depth + 1) for arm in (call.body, call.orelse)]
-        return arms[0] if arms[0] == arms[1] else [_UNKNOWN]
+        first, second = (_of_value(module, arm, depth) for arm in (call.body, call.orelse))
+        return (
+            first if first == second else [_FOREIGN if _FOREIGN in (*first, *second) else _UNKNOWN]
+        )
     if isinstance(made, Class):
-        return weights_of(Members(made, made.lineage), depth) if made.is_module else [_UNKNOWN]
-    if not isinstance(call, ast.Call) or not made or not made.startswith("torch.nn."):
-        return [_UNKNOWN]
-    name = made.removesuffix(".from_pretrained").rpartition(".")[2]
-    if name in ("Sequential", "ModuleList", "ParameterList", "ModuleDict", "ParameterDict"):
-        return _of_container(module, call, depth)
-    if name in ("TransformerEncoder", "TransformerDecoder") and (
-        layer := argument(call, 0, f"{name[11:].lower()}_layer")
-    ):
-        return [weight.under(".layers[0]") for weight in _of_value(module, layer, depth + 1)]
-    for word, (position, keywords) in _OPTIONAL_WEIGHTS.items():
-        if word in name and (
-            len(call.args) > position - (name in ("LayerNorm", "RMSNorm"))
-            or any(k.arg in (*keywords, None) for k in call.keywords)
-        ):
-            return [_UNKNOWN]
-    path = _first_parameter(f"torch.nn.{name}")
-    return [Weight(path)] if path is not None else [] if _WEIGHTLESS.fullmatch(name) else [_UNKNOWN]
+        return weights_of(made, depth) if made.is_module else [_UNKNOWN]
+    if not isinstance(call, ast.Call):
+        return [] if isinstance(call, ast.Constant) else [_FOREIGN]
+    if not (name := layer_name(made)):
+        return _of_builder(module, call, depth)
+    if name in _CONTAINERS:
+        return _of_container(module, call, name == "Sequential", depth)
+    if name in ("TransformerEncoder", "TransformerDecoder") and call.args:
+        return [weight.under(".layers[0]") for weight in _of_value(module, call.args[0], depth)]
+    if (path := first_parameter(name, call)) is not None:
+        return [Weight(path)]
+    return [] if is_weightless(name) or name.endswith("Loss") else [_UNKNOWN]
 
 
-def _of_container(module: Module, call: ast.Call, depth: int) -> list[Weight]:
-    """The weights of a `Sequential`, `ModuleList` or `ModuleDict`."""
+def _of_builder(module: Module, call: ast.Call, depth: int) -> list[Weight]:
+    """The weights of what a function of the project returns."""
+    if not (found := callee(module, call)):
+        return [_FOREIGN]
+    match [node for node in ast.walk(found.function) if isinstance(node, ast.Return)]:
+        case [ast.Return(value=ast.expr() as value)]:
+            return _of_value(found.module, value, depth)
+    return [_UNKNOWN]
+
+
+def _of_container(module: Module, call: ast.Call, sequential: bool, depth: int) -> list[Weight]:
     match call.args:
         case []:
             return _of_appended(module, module.parent(call), depth)
         case [ast.Starred(value=items)]:
             pass
-        case [items] if (
-            not (module.qualified(call.func) or "").endswith("Sequential")
-            or contents(module, origin(module, items))[0]
-        ):
+        case [items] if not sequential or contents(module, origin(module, items))[0]:
             pass
         case _:
             return _of_items(module, call.args, depth)
-    source = origin(module, items)
-    match source:
+    display = origin(module, items)
+    shape, elements = contents(module, display)
+    grown = [_UNKNOWN] if display is not items else []  # A variable may have gained more.
+    match display:
         case ast.ListComp() | ast.GeneratorExp():
-            return _repeated(_of_value(module, source.elt, depth + 1))
+            return _repeated(_of_value(module, display.elt, depth)) + grown
         case ast.List(elts=[]) if definitions := local_definitions(module, items):
             return _of_appended(module, definitions[0].binder, depth)
-        case ast.List() | ast.Tuple():
-            return [
-                *_of_items(module, source.elts, depth),
-                *([_UNKNOWN] if source is not items else []),
-            ]
-        case ast.Dict(keys=keys) if all(isinstance(key, ast.Constant) for key in keys):
-            steps = [f"[{module.source.segment(key)}]" for key in keys if key]
-            return [
-                w.under(s)
-                for s, v in zip(steps, source.values, strict=True)
-                for w in _of_value(module, v, depth + 1)
-            ]
-        case ast.Call() if (shape := contents(module, source))[0] == "dict" and not any(
-            isinstance(a, ast.ListComp | ast.DictComp | ast.GeneratorExp) for a in source.args
+        case ast.Dict(keys=keys) if not sequential and all(
+            isinstance(k, ast.Constant) for k in keys
         ):
-            if (module.qualified(call.func) or "").endswith("Sequential"):
-                return _of_items(module, shape[1], depth)
+            steps = [f"[{module.source.segment(key)}]" for key in keys if key]
+            pairs = zip(steps, elements, strict=True)
+            return [w.under(step) for step, e in pairs for w in _of_value(module, e, depth)] + grown
+    is_literal = not any(isinstance(node, ast.comprehension) for node in ast.walk(display))
+    if (
+        shape
+        and is_literal
+        and (sequential or shape != "dict")
+        and not _is_reordered(module, items)
+    ):
+        return _of_items(module, elements, depth) + grown
     return [_UNKNOWN]
 
 
 def _of_items(module: Module, items: list[ast.expr], depth: int) -> list[Weight]:
-    weights = []
+    weights: list[Weight] = []
     for position, item in enumerate(items):
         if isinstance(item, ast.Starred):  # Later positions are not known.
             return [*weights, _UNKNOWN]
-        weights += [weight.under(f"[{position}]") for weight in _of_value(module, item, depth + 1)]
+        weights += [weight.under(f"[{position}]") for weight in _of_value(module, item, depth)]
     return weights
 
 
 def _repeated(weights: list[Weight]) -> list[Weight]:
     """The weights of a container of any number of such elements."""
-    return [
-        replace(w.under("[0]"), certain=False, exists_if_any=w.certain or w.exists_if_any)
-        for w in weights
-    ]
+    return [replace(w.under("[0]"), certain=False, unless_empty=w.certain) for w in weights]
+
+
+def _mentions(module: Module, container: ast.expr) -> list[ast.expr]:
+    """The same variable or attribute, wherever its function names it."""
+    nodes = ast.walk(module.scope(container).frame.node)
+    text = ast.unparse(container)
+    same = (n for n in nodes if isinstance(n, ast.Name | ast.Attribute) and ast.unparse(n) == text)
+    return sorted(same, key=lambda node: node.lineno)
+
+
+def _is_reordered(module: Module, container: ast.expr) -> bool:
+    parents = (module.parent(node) for node in _mentions(module, container))
+    return any(
+        getattr(parent, "attr", "") in ("insert", "reverse", "pop", "remove", "add_module")
+        or (isinstance(parent, ast.Subscript) and not isinstance(parent.ctx, ast.Load))
+        for parent in parents
+    )
 
 
 def _of_appended(module: Module, assignment: ast.AST, depth: int) -> list[Weight]:
-    """The weights of a container that starts empty, as its first `append` shows them."""
-    function = module.function(assignment)
-    if not isinstance(assignment, ast.Assign) or function is None:
+    """The first weights of a container that starts empty, from what is appended to it."""
+    if not isinstance(assignment, ast.Assign) or _is_reordered(module, assignment.targets[0]):
         return [_UNKNOWN]
-    target = ast.unparse(assignment.targets[0])
-    changes = [
-        node
-        for node in ast.walk(function)
-        if isinstance(node, ast.Name | ast.Attribute)
-        and node.lineno > assignment.lineno
-        and ast.unparse(node) == target
-    ]
-    changes.sort(key=lambda node: node.lineno)
-    if not changes or any(
-        getattr(module.parent(n), "attr", "") in ("insert", "reverse", "pop") for n in changes
-    ):
-        return [_UNKNOWN]
-    match statement := module.statement(changes[0]):
-        case ast.Expr(value=ast.Call(func=ast.Attribute(attr="append"), args=[item])):
-            items = [item]
-        case (
-            ast.Expr(
-                value=ast.Call(func=ast.Attribute(attr="extend"), args=[ast.List(elts=[item, *_])])
-            )
-            | ast.AugAssign(value=ast.List(elts=[item, *_]))
-        ):
-            items = [item]
-        case _:
-            return [_UNKNOWN]
-    found, holder = _of_value(module, items[0], depth + 1), module.parent(statement)
     block = module.block(assignment)
-    if statement in block:
-        return [*(weight.under("[0]") for weight in found), _UNKNOWN]
-    # After a loop that never runs, a later layer is first: it must have a weight at that path.
-    later = [
-        module.statement(n)
-        for n in changes
-        if (holder not in module.ancestors(n)
-        and getattr(module.parent(n), "attr", "") in ("append", "extend"))
-        or (isinstance(module.parent(n), ast.AugAssign)
-        and holder not in module.ancestors(n))
-    ]
-    if not isinstance(holder, ast.For) or holder not in block or not found:
-        return [_UNKNOWN]
-    match later:
-        case []:
-            return _repeated(found)
-        case [ast.Expr(value=ast.Call(args=[last])) as first, *_] if (
-            first in block and _of_value(module, last, depth + 1)[:1] == found[:1]
-        ):
-            return [found[0].under("[0]"), _UNKNOWN]
-    return [_UNKNOWN]
+    found: list[Weight] = []
+    previous: ast.AST | None = None
+    for mention in _mentions(module, assignment.targets[0]):
+        if not (added := added_by(module, mention)):
+            continue
+        statement = module.statement(mention)
+        step = next((s for s in (statement, *module.ancestors(statement)) if s in block), None)
+        if found and step is previous:
+            continue
+        first, previous = _of_value(module, added[0], depth), step
+        # After a loop that never runs, a later layer is first, and must have the same weight.
+        if not first or (found and first[0] != found[0]):
+            return [_UNKNOWN]
+        if step is statement:
+            return [*(weight.under("[0]") for weight in first[: 1 if found else None]), _UNKNOWN]
+        if not isinstance(step, ast.For) or statement not in step.body:
+            return [_UNKNOWN]
+        found = first
+    return _repeated(found) or [_UNKNOWN]
