@@ -10,10 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rewriter.verify.record import Array, Container, Record
+from rewriter.verify.record import Array, Container, Record, is_under
 
-_HALF_EPSILON = torch.finfo(torch.float16).eps
-_DOUBLE_EPSILON = torch.finfo(torch.float64).eps
+HALF_EPSILON = torch.finfo(torch.float16).eps
+# Well above a double's own, yet far below what a detour through float32 costs.
+_DOUBLE_EPSILON = 1e-12
 # How much further than a nudge of its inputs moved the old code the new code may be.
 _NUDGE_FACTOR = 4
 
@@ -48,7 +49,7 @@ def compare(
     ignore: Collection[str] = (),
 ) -> float:
     """The largest error, relative to the size of its tensor. Raises `Differs`."""
-    paths = [path for path in old.seen if path not in ignore]
+    paths = [path for path in old.seen if not is_under(path, ignore)]
     for path in paths:
         if path not in new.seen:
             raise Differs(f"`{path}` is missing")
@@ -139,7 +140,7 @@ def _numbers(run: Record, paths: Sequence[str]) -> Iterator[tuple[str, Tensor]]:
 
 
 def _widened(values: Tensor) -> Tensor:
-    return torch.view_as_real(values.cdouble()) if values.is_complex() else values.double()
+    return torch.view_as_real(values.to(torch.cdouble)) if values.is_complex() else values.double()
 
 
 def _gap(old: Tensor, new: Tensor) -> Tensor:
@@ -163,13 +164,13 @@ def _compare_values(
         wide = _widened(old)
         gap = _gap(wide, _widened(new))
         # Half precision overflows on the way where a wider computation does not.
-        if what.startswith("the gradient") or epsilon >= _HALF_EPSILON:
+        if what.startswith("the gradient") or epsilon >= HALF_EPSILON:
             gap = gap.masked_fill(~wide.isfinite(), 0)
         finite = wide.abs().nan_to_num(0, 0)
         # A few huge entries, such as a mask's -1e9, must not hide errors in the others.
         scale = float(finite.max())
         local = finite.clamp(min=min(scale, 100 * max(magnitude, 1.0))).clamp(min=magnitude)
-        units = 4 if epsilon >= _HALF_EPSILON else 32
+        units = 4 if epsilon >= HALF_EPSILON else 32
         moved = max((float(_gap(wide, _widened(other)).max()) for other in nudged), default=0.0)
         allowed = units * epsilon * local + _NUDGE_FACTOR * moved  # type: ignore[assignment]
     if (wrong := gap > allowed).any():

@@ -18,8 +18,9 @@ class Admits(enum.Flag):
     DTYPE = enum.auto()
     DEVICE = enum.auto()
     LAYER = enum.auto()
+    DICT = enum.auto()  # With the keys 0, 1, 2 and so on, so that it indexes as a list does.
     NUMBER = INT | FLOAT
-    DATA = TENSOR | ARRAY | LIST | NUMBER
+    DATA = TENSOR | ARRAY | LIST | DICT | NUMBER
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Input:
 
     admits: Admits = Admits.DATA
     shape: str | None = None  # For a list, its length is the first size.
-    value: str | None = None  # For an int.
+    value: str | None = None  # For an int, or for a float whose value is known.
     dtype: str | None = None
     device: str | None = None
     item: Input | None = None
@@ -59,7 +60,8 @@ class Job:
     imports: dict[str, str] = field(default_factory=dict)  # {"F": "torch.nn.functional"}
     # Conditions that the source ensures, as expressions over the symbols and inputs.
     given: tuple[str, ...] = ()
-    # The run-time check in `new` that picks the fast path. Some trials must satisfy it.
+    # The run-time check in `new` that picks the fast path, as an expression over the inputs.
+    # Some trials must satisfy it.
     guard: str | None = None
 
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import itertools
+import math
 import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -68,13 +69,17 @@ def record(
     with torch._C.DisableTorchFunction():
         found = dict(_walk_all({**results, **arguments}))
         seen = {path: _snapshot(value) for path, value in found.items()}
-        live = {path: value for path, value in found.items() if path not in dropped}
+        live = {path: value for path, value in found.items() if not is_under(path, dropped)}
         drew = _random_state()
         try:
             gradients, error = _gradients(live, sources), None
         except RuntimeError as raised:
             gradients, error = {}, raised
         return Record(seen, _overlaps(live), gradients, error, drew)
+
+
+def is_under(path: str, roots: Collection[str]) -> bool:
+    return any(path == root or path.startswith(f"{root}[") for root in roots)
 
 
 def _walk_all(values: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
@@ -112,7 +117,7 @@ def _snapshot(value: Any) -> Any:
         return Array("array", values, values.device, contiguous=value.flags.c_contiguous)
     if not isinstance(value, Tensor):
         return value
-    values = value.detach().to_dense().to("cpu", copy=True)
+    values = value.detach().to_dense().to("cpu", copy=True).resolve_conj()
     contiguous = value.layout == torch.strided and value.is_contiguous()
     return Array("tensor", values, device_of(value), value.requires_grad, contiguous)
 
@@ -129,7 +134,7 @@ def _leaf(tensor: Tensor) -> Tensor:
     node: Any = tensor.grad_fn
     while node is not None and not hasattr(node, "variable"):
         node = next(parent for parent, _ in node.next_functions if parent is not None)
-    return tensor if node is None else node.variable  # type: ignore[no-any-return]
+    return tensor if node is None else node.variable
 
 
 @lru_cache(maxsize=1024)
@@ -150,28 +155,48 @@ def _gradients(found: Mapping[str, Any], sources: Mapping[str, Tensor]) -> dict[
     return {path: g.detach().to_dense().cpu() for path, g in zip(sources, gradients, strict=True)}
 
 
-def _addresses(value: Tensor | np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
-    if isinstance(value, Tensor):
-        start, strides = value.data_ptr(), [step * value.element_size() for step in value.stride()]
-    else:
-        start, strides = value.ctypes.data, list(value.strides)
-    addresses = np.array([start])
-    for size, stride in zip(value.shape, strides, strict=True):
-        addresses = (addresses[:, None] + np.arange(size) * stride).ravel()
-    return addresses
+@dataclass(frozen=True)
+class _Memory:
+    """Where the elements of a tensor or array lie, in bytes."""
+
+    start: int
+    axes: list[tuple[int, int]]  # The size and stride of each.
+
+    @classmethod
+    def of(cls, value: Tensor | np.ndarray[Any, Any]) -> _Memory:
+        if isinstance(value, Tensor):
+            start, strides = value.data_ptr(), [s * value.element_size() for s in value.stride()]
+        else:
+            start, strides = value.ctypes.data, list(value.strides)
+        return cls(start, list(zip(value.shape, strides, strict=True)))
+
+    @cached_property
+    def last(self) -> int:
+        return self.start + sum((size - 1) * stride for size, stride in self.axes)
+
+    @cached_property
+    def addresses(self) -> set[int]:
+        addresses = np.array([self.start])
+        for size, stride in self.axes:
+            addresses = (addresses[:, None] + np.arange(size) * stride).ravel()
+        return set(addresses.tolist())
+
+    def meets(self, other: _Memory) -> bool:
+        near = self.start <= other.last and other.start <= self.last
+        return near and not self.addresses.isdisjoint(other.addresses)
 
 
 def _overlaps(found: Mapping[str, Any]) -> set[tuple[str, str]]:
     """Which values share elements. Disjoint views of one storage behave as separate tensors."""
-    spans = []
+    memories = {}
     pairs = set()
-    for path, value in found.items():
-        if isinstance(value, np.ndarray) or getattr(value, "layout", None) == torch.strided:
-            addresses = _addresses(value).tolist()
-            spans.append((path, set(addresses)))
-            if len(spans[-1][1]) < len(addresses):
+    for path, value in sorted(found.items()):
+        is_dense = isinstance(value, Tensor) and value.layout == torch.strided
+        if (is_dense or isinstance(value, np.ndarray)) and (count := math.prod(value.shape)):
+            memories[path] = memory = _Memory.of(value)
+            if not (is_dense and value.is_contiguous()) and len(memory.addresses) < count:
                 pairs.add((path, path))
-    for (first, here), (second, there) in itertools.combinations(spans, 2):
-        if not here.isdisjoint(there):
-            pairs.add((min(first, second), max(first, second)))
+    for first, second in itertools.combinations(memories, 2):
+        if memories[first].meets(memories[second]):
+            pairs.add((first, second))
     return pairs
