@@ -1,0 +1,143 @@
+"""What the device rules share: writing a placement, and explaining a plan."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterator
+
+from rewriter.analysis.calls import argument
+from rewriter.analysis.devices import operators
+from rewriter.analysis.devices.frames import Frame
+from rewriter.analysis.devices.groups import Group
+from rewriter.analysis.devices.plans import Placement, Plan, plans
+from rewriter.analysis.devices.tensors import device_argument, factory_name, legacy_type
+from rewriter.analysis.devices.trace import Contact
+from rewriter.analysis.devices.values import Role
+from rewriter.analysis.module import Module
+from rewriter.analysis.torch_api import CASTS
+from rewriter.rules import Finding, Grade, Note, Skip
+from rewriter.source.calls import add_keyword, append_method, change_method
+from rewriter.source.edits import Edit
+from rewriter.source.text import Span
+
+_CONSEQUENCES = {
+    Contact.OPERATOR: 'raises "Expected all tensors to be on the same device"',
+    Contact.INDEXED: 'raises "indices should be either on cpu or on the same device as the '
+    'indexed tensor"',
+    Contact.FILLED: "copies each stored value between devices, and the result or its backward "
+    'pass can raise "Expected all tensors to be on the same device"',
+    Contact.COPIED: "copies it to the GPU at every use",
+    Contact.RESULT: 'makes the caller raise "Expected all tensors to be on the same device"',
+}
+_MAX_NOTES = 3
+
+
+def findings(
+    module: Module, role: Role, describe: Callable[[Plan], Finding] | None = None
+) -> Iterator[Finding | Skip]:
+    """A result for each group with this role."""
+    if "torch" not in module.source.text:
+        return
+    for plan in plans(module):
+        group = plan.group
+        if group.role is not role:
+            continue
+        if describe and group.faults:
+            result = describe(plan)
+        else:
+            result = None
+        if result and (result.edits or (group.faults[0].contact.raises and role is not Role.PINNED)):
+            yield result
+        elif group.root.module is module:
+            yield Skip(_origin(module, group), plan.reason)
+
+
+def finding(module: Module, plan: Plan, fault: str, edits: list[Edit], remedy: str = "", grade: Grade = Grade.SAFE) -> Finding:
+    """`fault` says where the tensor is, and when that goes wrong."""
+    group, origin = plan.group, _origin(module, plan.group)
+    devices = " and ".join(dict.fromkeys(f"`{p.device}`" for p in plan.placements))
+    remedy = remedy or (f"put it on {devices}" if edits else f"move it by hand, since {plan.reason}")
+    notes = [Note(span, "this tensor moves with it") for site in group.sites if (span := _span(module, site.frame, site.node)) and span != origin]
+    for meeting in group.faults[:_MAX_NOTES]:
+        if span := _span(module, meeting.frame, meeting.node):
+            other = ast.unparse(meeting.other.node)
+            text = "it is returned here" if meeting.contact is Contact.RESULT else f"it meets `{other}` here"
+            notes.append(Note(span, text if len(text) < 60 else "it meets the other tensor here"))
+    message = f"{fault}, this {_CONSEQUENCES[group.faults[0].contact]}: {remedy}"
+    return Finding(origin, message, grade if edits else Grade.REPORT, tuple(edits), notes=tuple(dict.fromkeys(notes)))
+
+
+def _origin(module: Module, group: Group) -> Span:
+    sites = sorted(group.sites, key=lambda site: site.role is not group.role)
+    return next(filter(None, (_span(module, site.frame, site.node) for site in sites)))
+
+
+def _span(module: Module, frame: Frame, node: ast.expr | ast.stmt) -> Span | None:
+    """Where a node is or, if that is another file, the call in this file that leads to it."""
+    if frame.module is module:
+        return module.source.span(node)
+    return _span(module, frame.caller, frame.call) if frame.caller and frame.call else None
+
+
+def edits_from_cpu(module: Module, plan: Plan) -> list[Edit]:
+    """Put tensors that were on the CPU by default where the plan says."""
+    return [edit for placement in plan.placements for edit in _from_cpu(module, placement)]
+
+
+def _from_cpu(module: Module, placement: Placement) -> list[Edit]:
+    node, device = placement.node, placement.device
+    if not (placement.is_site and isinstance(node, ast.Call)):
+        return move(module, node, device)
+    name = factory_name(module, node)
+    if name is None:
+        return retype(module, node, device)
+    is_drawn = _method_on(module, node, operators.RANDOM_DRAWS) is not None
+    if name in operators.COMPUTED_FACTORIES | operators.DATA_FACTORIES and not is_drawn:
+        return [add_keyword(module.source, node, "device", device)]
+    # With `device=`, a random factory would draw other numbers.
+    wants_grad = argument(node, None, "requires_grad")
+    if wants_grad is None:
+        return move(module, node, device)
+    leaf = f".to({device}).detach().requires_grad_({module.source.segment(wants_grad)})"
+    return append_method(module.source, node, module.parent(node), leaf)
+
+
+def retype(module: Module, call: ast.Call, device: str) -> list[Edit]:
+    """Turn `.type(torch.FloatTensor)` and its kin into a cast and a move."""
+    named = device_argument(module, call)
+    legacy = named and legacy_type(module, named)
+    assert named and legacy
+    dtype = module.spelling(f"torch.{CASTS[legacy[0]]}", call)
+    if dtype:
+        return [change_method(module.source, call, "to", f"{device}, {dtype}".partition(",")[0], [named]), *append_method(module.source, call, module.parent(call), f".{legacy[0]}()")]
+    return [change_method(module.source, call, "to", device, [named]), *append_method(module.source, call, module.parent(call), f".{legacy[0]}()")]
+
+
+def move(module: Module, node: ast.expr, device: str) -> list[Edit]:
+    """Add `.to(device)`, after the casts, draws and slices that directly follow."""
+    while True:
+        parent = module.parent(node)
+        if call := _method_on(module, node, {*CASTS, *operators.RANDOM_DRAWS, "zero", "fill"}):
+            node = call
+        elif isinstance(parent, ast.Subscript) and parent.value is node and _is_slicing(parent):
+            node = parent
+        else:
+            break
+    cast = _method_on(module, node, {"to"})
+    if cast and len(cast.args) == 1 and device_argument(module, cast) is None:
+        return [change_method(module.source, cast, "to", device)]
+    return append_method(module.source, node, parent, f".to({device})")
+
+
+def _method_on(module: Module, node: ast.expr, names: frozenset[str] | set[str]) -> ast.Call | None:
+    """The call of one of these methods, or of its in-place form, on the node."""
+    parent = module.parent(node)
+    if isinstance(parent, ast.Attribute) and parent.attr.removesuffix("_") in names:
+        call = module.parent(parent)
+        return call if isinstance(call, ast.Call) and call.func is parent else None
+    return None
+
+
+def _is_slicing(node: ast.Subscript) -> bool:
+    parts = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
+    return isinstance(node.ctx, ast.Load) and all(isinstance(p, ast.Slice | ast.Constant) for p in parts)

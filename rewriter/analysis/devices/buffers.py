@@ -1,0 +1,125 @@
+"""Whether a plain tensor attribute can become a buffer with nothing else changing."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass
+
+from rewriter.analysis.classes import Class, Store, owner_of_self
+from rewriter.analysis.devices.groups import Group, groups
+from rewriter.analysis.devices.program import Program
+from rewriter.analysis.devices.tensors import names_dtype
+from rewriter.analysis.devices.trace import Contact, Fate
+from rewriter.analysis.devices.values import Role
+from rewriter.analysis.module import Module
+from rewriter.analysis.project import UnreadableProject
+from rewriter.analysis.scopes import FunctionNode
+
+# Code that does these sees a new buffer, persistent or not.
+_LISTS_BUFFERS = r"\.(named_)?buffers\(|\._buffers\b|\.to_empty\("
+
+
+@dataclass(frozen=True)
+class Buffer:
+    statement: ast.Assign
+    target: ast.Attribute
+    cast_matters: bool  # After `model.half()`, results that work today would differ.
+
+
+def buffers_for(module: Module, group: Group) -> list[Buffer]:
+    """All attributes of a group as buffers, or none if that would not suit one of them."""
+    reads = {site.node.attr: site for site in group.sites if site.role is Role.ATTRIBUTE}  # type: ignore[attr-defined]
+    found = []
+    for name, site in reads.items():
+        cls = owner_of_self(site.frame.module, site.node.value)  # type: ignore[attr-defined]
+        try:
+            buffer = cls and _buffer(module, site.frame.program, cls, name, set(reads))
+        except UnreadableProject:
+            buffer = None
+        if not buffer:
+            return []
+        found.append(buffer)
+    return found
+
+
+def _buffer(module: Module, program: Program, cls: Class, name: str, together: set[str]) -> Buffer | None:
+    family = cls.family()
+    stores = [store for member in family for store in member.stores.get(name, [])]
+    made = [store for store in stores if not _is_update(store)]
+    if len(made) != 1 or not _can_register(module, made[0]):
+        return None
+    if any(name in member.module.index.opened_by[member.node].bindings for member in family):
+        return None
+    uses = _uses(program, family, name)
+    if uses is None or not all(_suits_buffer(group, together) for group in uses):
+        return None
+    store = made[0]
+    statement = module.statement(store.node)
+    assert isinstance(statement, ast.Assign) and isinstance(store.node, ast.Attribute)
+    value = program.run(module, store.method.node).values[statement.value]
+    if "requires_grad" in ast.unparse(store.method.node):
+        return None
+    return Buffer(statement, store.node, not value.integral and not all(map(_takes_models_dtype, uses)))
+
+
+def _is_update(store: Store) -> bool:
+    return isinstance(store.method.owner.module.parent(store.node), ast.AugAssign)
+
+
+def _can_register(module: Module, store: Store) -> bool:
+    """Whether this is a lone assignment that runs once, after `Module.__init__`."""
+    function = store.method.node
+    if store.method.owner.module is not module or function.name != "__init__":
+        return False
+    statement = module.parent(store.node)
+    if not isinstance(statement, ast.Assign) or len(statement.targets) > 1:
+        return False
+    repeats = any(isinstance(node, ast.For | ast.While) for node in module.ancestors(statement))
+    earlier = (ast.unparse(other) for other in function.body if other.lineno < statement.lineno)
+    return not repeats and any(".__init__(" in text for text in earlier)
+
+
+def _uses(program: Program, family: list[Class], name: str) -> list[Group] | None:
+    """Each group that the attribute is read into. None if code outside the classes may read it."""
+    project = family[0].module.project
+    if project.contains(_LISTS_BUFFERS):
+        return None
+    readers: dict[FunctionNode, Module] = {}
+    for user in project.mentioning(name):
+        if any(constant.value == name for constant in user.nodes(ast.Constant)):
+            return None
+        for node in (node for node in user.nodes(ast.Attribute) if node.attr == name):
+            owner, function = owner_of_self(user, node.value), user.function(node)
+            if owner is None and not user.qualified(node):
+                return None
+            if owner in family:
+                if function is None:
+                    return None
+                readers[function] = user
+    return [
+        group
+        for function, user in readers.items()
+        if function.name != "__init__"
+        for group in groups(program.run(user, function))
+        if any(getattr(site.node, "attr", "") == name for site in group.sites)
+    ]
+
+
+def _suits_buffer(group: Group, together: set[str]) -> bool:
+    """Whether this use still works, and gives the same, with the attribute on the GPU."""
+    if any(getattr(site.node, "attr", "") not in together for site in group.sites):
+        return False  # It is combined with tensors that would stay on the CPU.
+    raises = any(fault.contact.raises for fault in group.faults)
+    return Fate.HOST not in group.fates and (raises or group.fates <= {Fate.MOVED})
+
+
+def _takes_models_dtype(group: Group) -> bool:
+    """Whether a use needs the tensor in the dtype of what it meets."""
+    meetings = [meeting for meeting in group.meetings if meeting.contact is not Contact.SCALAR]
+    casts = (
+        part
+        for meeting in meetings
+        for part in ast.walk(meeting.operand.node)
+        if isinstance(part, ast.expr) and names_dtype(meeting.frame.module, part)
+    )
+    return bool(meetings) and all(meeting.one_dtype for meeting in meetings) and not any(casts)

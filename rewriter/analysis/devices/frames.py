@@ -1,0 +1,325 @@
+"""Follows values through the statements and expressions of one call of a function."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from rewriter.analysis.classes import method_of, owner_of_self
+from rewriter.analysis.devices import indexing, invocations, operators
+from rewriter.analysis.devices.evidence import annotated, root_of
+from rewriter.analysis.devices.trace import Fate, Operand, Trace
+from rewriter.analysis.devices.values import (
+    GPU,
+    HOST,
+    PLAIN,
+    UNKNOWN,
+    Kind,
+    Role,
+    Site,
+    Value,
+    container,
+    join,
+)
+from rewriter.analysis.flow import Definition
+from rewriter.analysis.module import Module
+from rewriter.analysis.scopes import Comprehension, FunctionNode, parameters
+
+if TYPE_CHECKING:
+    from rewriter.analysis.devices.program import Program
+
+# A `forward` that does arithmetic on a first argument with such a name takes a tensor.
+_INPUT_NAMES = r"[xX]|inputs?|im(g|age)s?|feat(ure)?s?|logits|hidden_states"
+
+
+class Frame:
+    """One call of a function, or the top level of a file. `caller` is None for the outermost."""
+
+    def __init__(
+        self,
+        program: Program,
+        module: Module,
+        function: FunctionNode | ast.Module,
+        caller: Frame | None = None,
+        call: ast.Call | None = None,
+    ) -> None:
+        self.program, self.module, self.function = program, module, function
+        self.caller, self.call = caller, call
+        self.trace: Trace = caller.trace if caller else Trace()
+        self.method = method_of(module, function)
+        self.evidence = program.evidence(module, function)
+        self.values: dict[ast.expr, Value] = {}
+        # Names, attributes and items as data flow alone knows them, without what their uses show.
+        self.references: dict[ast.expr, Value] = {}
+        self.receiver = UNKNOWN
+        self.returns: list[Operand] = []
+        self.followed: dict[object, Value] = {}  # Results of calls, since loops are run twice.
+        self._bound: dict[Definition, Value] = {}
+        self._stored: dict[str, Value] = {}  # What was assigned to attributes and items.
+        self._repeating = False
+
+    @property
+    def stack(self) -> list[Frame]:
+        """This frame, then its callers."""
+        return [self, *self.caller.stack] if self.caller else [self]
+
+    @property
+    def is_forward(self) -> bool:
+        method = self.method
+        return method is not None and method.node.name == "forward" and method.owner.is_module
+
+    def run(self, arguments: Mapping[str, Value]) -> Value:
+        """Follow the body, and give what it returns. Missing arguments can be anything."""
+        assert isinstance(self.function, FunctionNode)
+        for number, parameter in enumerate(parameters(self.function.args)):
+            value = arguments.get(parameter.arg) or Value.at(Kind.UNKNOWN, Role.INPUT, parameter)
+            if self.method and parameter is self.method.receiver:
+                if value.kind is not Kind.OBJECT:
+                    value = Value(Kind.OBJECT, classes=frozenset({self.method.owner}))
+                self.receiver = value
+            elif parameter not in (self.function.args.vararg, self.function.args.kwarg):
+                value = annotated(parameter.annotation, value)
+            if number == 1 and value.kind is Kind.UNKNOWN and self._is_main_input(parameter):
+                value = replace(value, kind=Kind.ARRAY)
+            self._bound[self.module.flow(parameter).definition_at[parameter]] = value
+        self._block(self.function.body)
+        returned = join(operand.value for operand in self.returns) if self.returns else PLAIN
+        return annotated(self.function.returns, returned)
+
+    def _is_main_input(self, parameter: ast.arg) -> bool:
+        if not self.is_forward or parameter.annotation or not re.fullmatch(_INPUT_NAMES, parameter.arg):
+            return False
+        uses = self.module.uses(self.module.flow(parameter).definition_at[parameter])
+        return all(isinstance(self.module.parent(use), ast.BinOp | ast.AugAssign) for use in uses)
+
+    def site(self, role: Role, node: ast.expr, like: Value) -> Value:
+        """A tensor like the given one, whose device this expression decides."""
+        site = Site(role, node=node, frame=self)
+        if site not in self.trace.sites:
+            self.trace.sites.append(site)
+        return replace(like, kind=Kind.TENSOR, homes=frozenset({site}))
+
+    def operand(self, node: ast.expr) -> Operand:
+        return Operand(node, self.evaluate(node))
+
+    def evaluate(self, node: ast.expr) -> Value:
+        value = self._evaluate(node)
+        if isinstance(node, ast.Name | ast.Attribute | ast.Subscript):
+            self.references[node] = value
+            value = self.evidence.refine(node, value)
+        self.values[node] = value
+        return value
+
+    def add_to(self, node: ast.expr, added: Value) -> None:
+        """Put a value in the container that an expression gives."""
+        while isinstance(node, ast.Subscript):
+            node, added = node.value, container([added])
+        known = self.module.reaching(node) if isinstance(node, ast.Name) else []
+        local = [d for d in known if d in self._bound and self._bound[d].kind is Kind.CONTAINER]
+        for definition in filter(None, local):
+            self._bound[definition] = container([*self._bound[definition].items, added])
+        if not local or any(isinstance(d.binder, ast.arg) for d in local if d):
+            self.trace.note(Fate.ESCAPES, added)
+
+    def _block(self, statements: Iterable[ast.AST]) -> None:
+        for statement in statements:
+            self._statement(statement)
+
+    def _statement(self, node: ast.AST) -> None:
+        match node:
+            case ast.Assign():
+                source = self.operand(node.value)
+                for target in node.targets:
+                    self._assign(target, source)
+            case ast.AnnAssign(value=ast.expr() as value):
+                self._assign(node.target, Operand(value, annotated(node.annotation, self.evaluate(value))))
+            case ast.AugAssign():
+                self._update(node)
+            case ast.Return(value=ast.expr() as value):
+                self.returns.append(self.operand(value))
+            case ast.For() | ast.While() if not self._repeating:
+                # A second pass carries the values at the end of the body to its start.
+                self._repeating = True
+                self._block([node, node])
+                self._repeating = False
+            case ast.For() | ast.AsyncFor():
+                self._assign(node.target, Operand(node.iter, self.evaluate(node.iter).item()))
+                self._block([*node.body, *node.orelse])
+            case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
+                self._capture(node)
+            case ast.expr():
+                self.evaluate(node)
+            case _:
+                self._block(ast.iter_child_nodes(node))
+
+    def _capture(self, closure: ast.AST) -> None:
+        for node in ast.walk(closure):
+            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+                seen = (self._bound.get(d, PLAIN) for d in self.module.reaching(node) if d)
+                self.trace.note(Fate.ESCAPES, *seen)
+
+    def _assign(self, target: ast.expr, source: Operand) -> None:
+        value = source.value
+        match target:
+            case ast.Name():
+                if definition := self.module.flow(target).definition_at.get(target):
+                    self._bound[definition] = value
+                if self.module.scope(target).owner(target.id) is self.module.index.top:
+                    self.trace.note(Fate.ESCAPES, value)
+            case ast.Tuple(elts=parts) | ast.List(elts=parts):
+                starred = any(isinstance(part, ast.Starred) for part in parts)
+                for number, part in enumerate(parts):
+                    self._assign(part, Operand(source.node, value.item(None if starred else number)))
+            case ast.Starred():
+                self._assign(target.value, Operand(source.node, container([value])))
+            case ast.Subscript() if (base := self.operand(target.value)).value.is_tensor:
+                indexing.write(self, target, base, source)
+            case ast.Subscript():
+                self.evaluate(target.slice)
+                self.add_to(target.value, value)
+                self._store(target, value)
+            case ast.Attribute():
+                self.evaluate(target.value)
+                self.trace.note(Fate.ESCAPES, value)
+                self._store(target, value)
+
+    def _store(self, target: ast.expr, value: Value) -> None:
+        if root_of(target):
+            text = ast.unparse(target)
+            self._stored[text] = join([self._stored.get(text, value), value])
+
+    def _update(self, node: ast.AugAssign) -> None:
+        target, source = self.operand(node.target), self.operand(node.value)
+        if target.value.is_tensor:
+            self.trace.note(Fate.WRITTEN, target.value)
+        result = self._arithmetic(node, [target, source], in_place=target.value.sure)
+        if isinstance(node.target, ast.Name):
+            self._assign(node.target, Operand(node.value, result))
+        elif not target.value.is_tensor:
+            self.trace.note(Fate.ESCAPES, source.value)
+
+    def _evaluate(self, node: ast.expr) -> Value:
+        match node:
+            case ast.Constant(value=str(text)) if re.fullmatch(r"cpu|mps|cuda(:\d+)?", text):
+                return Value(Kind.DEVICE, frozenset({HOST if text == "cpu" else GPU}))
+            case ast.Constant():
+                return PLAIN
+            case ast.Name():
+                return self._name(node)
+            case ast.Attribute() | ast.Subscript():
+                return self._part(node)
+            case ast.Call():
+                return invocations.evaluate(self, node)
+            case ast.BinOp():
+                return self._chain(node)
+            case ast.Compare(ops=[ast.Is() | ast.IsNot() | ast.In() | ast.NotIn()]):
+                pass
+            case ast.Compare():
+                operands = [self.operand(part) for part in (node.left, *node.comparators)]
+                return replace(self._arithmetic(node, operands), integral=True)
+            case ast.UnaryOp(op=ast.USub() | ast.UAdd() | ast.Invert()):
+                return self.evaluate(node.operand)
+            case ast.BoolOp():
+                return join(map(self.evaluate, node.values))
+            case ast.IfExp():
+                self.evaluate(node.test)
+                return join(map(self.evaluate, (node.body, node.orelse)))
+            case ast.NamedExpr():
+                self._assign(node.target, source := self.operand(node.value))
+                return source.value
+            case ast.Starred():
+                return self.evaluate(node.value).item()
+            case ast.Tuple(elts=parts) | ast.List(elts=parts) | ast.Set(elts=parts):
+                ordered = not any(isinstance(part, ast.Starred) for part in parts)
+                return container(map(self.evaluate, parts), ordered)
+            case ast.Dict():
+                return container(map(self.evaluate, node.values))
+            case ast.ListComp() | ast.SetComp() | ast.GeneratorExp() | ast.DictComp():
+                return self._comprehension(node)
+            case ast.Lambda():
+                self._capture(node)
+                return UNKNOWN
+            case ast.Yield(value=ast.expr() as inner) | ast.YieldFrom(value=inner) | ast.Await(value=inner):
+                self.trace.note(Fate.ESCAPES, self.evaluate(inner))
+                self.returns.append(Operand(node, UNKNOWN))
+                return UNKNOWN
+        self._block(ast.iter_child_nodes(node))
+        return PLAIN
+
+    def _comprehension(self, node: Comprehension) -> Value:
+        for loop in node.generators:
+            self._assign(loop.target, Operand(loop.iter, self.evaluate(loop.iter).item()))
+            self._block(loop.ifs)
+        return container([self.evaluate(node.value if isinstance(node, ast.DictComp) else node.elt)])
+
+    def _name(self, node: ast.Name) -> Value:
+        owner = self.module.scope(node).owner(node.id)
+        if owner is None or owner is self.module.index.top:
+            return self._read_stored(node, self.program.global_value(self.module, node), Role.DEFAULT)
+        holder = next((f for f in self.stack if f.function is owner.frame.node), None)
+        if holder is None:
+            if cls := owner_of_self(self.module, node):
+                return Value(Kind.OBJECT, classes=frozenset({cls}))
+            return Value.at(Kind.UNKNOWN, Role.INPUT, (owner, node.id))
+        known = [holder._bound[d] for d in self.module.reaching(node) if d and d in holder._bound]
+        return join(known) if known else Value.at(Kind.UNKNOWN, Role.OPAQUE, (owner, node.id))
+
+    def _read_stored(self, node: ast.expr, value: Value, role: Role) -> Value:
+        """A tensor that was made on the CPU before this call can be moved only where it is read."""
+        return self.site(role, node, value) if value.is_tensor and value.sites else value
+
+    def _part(self, node: ast.Attribute | ast.Subscript) -> Value:
+        if dotted := self.module.qualified(node):
+            is_library = dotted.startswith(("torch.", "math.", "numpy."))
+            return PLAIN if is_library else Value.at(Kind.UNKNOWN, Role.STORED, dotted)
+        base = self.operand(node.value)
+        if isinstance(node, ast.Subscript):
+            value = indexing.read(self, node, base)
+        else:
+            value = self._attribute(node, base.value)
+        if self._stored and root_of(node) and (stored := self._stored.get(ast.unparse(node))):
+            return replace(join([value, stored]), sure=False)
+        return value
+
+    def _attribute(self, node: ast.Attribute, base: Value) -> Value:
+        name = node.attr
+        if base.kind is Kind.OBJECT:
+            return self._read_stored(node, self.program.member(base, name), Role.ATTRIBUTE)
+        if name in operators.PLAIN_ATTRIBUTES:
+            return PLAIN
+        if name == "device":
+            return Value(Kind.DEVICE, base.homes)
+        if name in operators.TENSOR_ATTRIBUTES and base.kind is not Kind.UNKNOWN:
+            value = base.item() if base.kind is Kind.CONTAINER else base
+            return replace(value, sure=False) if name == "grad" else value
+        return base.part(name)
+
+    def _chain(self, node: ast.BinOp) -> Value:
+        # A long sum is a deep tree, so its left spine is followed by a loop.
+        spine = [node]
+        while isinstance(spine[-1].left, ast.BinOp):
+            spine.append(spine[-1].left)
+        left = self.operand(spine[-1].left)
+        for step in reversed(spine):
+            left = Operand(step, self._arithmetic(step, [left, self.operand(step.right)]))
+            self.values[step] = left.value
+        return left.value
+
+    def _arithmetic(
+        self, node: ast.expr | ast.AugAssign, operands: list[Operand], in_place: bool = False
+    ) -> Value:
+        values = [operand.value for operand in operands]
+        kinds = {value.kind for value in values}
+        if Kind.CONTAINER in kinds and not any(value.is_tensor for value in values):
+            return container(value.item() for value in values if value.kind is not Kind.PLAIN and value != container([], True))
+        is_matmul = isinstance(getattr(node, "op", None), ast.MatMult)
+        result = self.trace.combine(self, node, operands, in_place=in_place, one_dtype=is_matmul)
+        if result:
+            return replace(result, rank=None) if is_matmul else result
+        if Kind.UNKNOWN not in kinds or Kind.NUMPY in kinds:
+            return Value(Kind.NUMPY) if Kind.NUMPY in kinds else PLAIN
+        unknown = [value for value in values if value.kind is Kind.UNKNOWN]
+        return unknown[0] if len(unknown) == 1 else invocations.derived(node, unknown)

@@ -1,0 +1,245 @@
+"""Calls: of builtins, layers and the project's own functions. Those of torch are passed on."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from rewriter.analysis.calls import bind, default_of
+from rewriter.analysis.classes import Class, Method, method_of, owner_of_self
+from rewriter.analysis.devices import operators, tensors
+from rewriter.analysis.devices.trace import Fate, Operand
+from rewriter.analysis.devices.values import (
+    NUMPY,
+    PLAIN,
+    Home,
+    Kind,
+    Role,
+    Value,
+    container,
+    join,
+)
+from rewriter.analysis.project import Symbol
+from rewriter.analysis.scopes import FunctionNode, parameters
+
+if TYPE_CHECKING:
+    from rewriter.analysis.devices.frames import Frame
+
+_MAX_DEPTH = 5
+_MAX_CALLS = 150
+_PLAIN_BUILTINS = "all any bool float hasattr int isinstance len print range round slice str type".split()
+
+
+def evaluate(frame: Frame, node: ast.Call) -> Value:
+    func, dotted = node.func, frame.module.qualified(node.func)
+    receiver = frame.operand(func.value) if isinstance(func, ast.Attribute) and not dotted else None
+    arguments = [frame.operand(part) for part in (*node.args, *(k.value for k in node.keywords))]
+    if dotted and (value := _library(frame, node, dotted, arguments)):
+        return value
+    if receiver and (value := _method(frame, node, receiver, arguments)):
+        return value
+    if target := project_callee(frame, node, receiver.value if receiver else None):
+        return _call_project(frame, node, target, receiver.value if receiver else PLAIN, arguments)
+    callee = frame.evaluate(func) if not receiver or receiver.value.kind is Kind.OBJECT else PLAIN
+    if callee.kind is Kind.OBJECT and callee.classes:
+        choices = sorted(callee.classes, key=lambda cls: cls if isinstance(cls, str) else cls.node.name)
+        return join(_call_layer(frame, node, callee, cls, arguments) for cls in choices)
+    if re.search("criterion|loss_?(fn|func)", ast.unparse(func).rpartition(".")[2]) and len(node.args) == 2:
+        result = frame.trace.combine(frame, node, arguments[:2])
+        return replace(result, sure=False, rank=None) if result else _opaque(frame, node, arguments)
+    is_own = receiver is not None and receiver.value.kind is Kind.OBJECT
+    return _opaque(frame, node, [*arguments, *filter(None, [receiver])], is_own)
+
+
+def derived(node: ast.AST, sources: Iterable[Value]) -> Value:
+    """Something unknown that was computed from these, and may be on another device."""
+    roles = {home.role for value in sources for leaf in value.leaves() for home in leaf.homes}
+    follows = not roles.isdisjoint({Role.INPUT, Role.WEIGHT})
+    return Value.at(Kind.UNKNOWN, Role.INPUT if follows else Role.OPAQUE, node)
+
+
+def _opaque(frame: Frame, node: ast.Call, arguments: list[Operand], is_layer: bool = False) -> Value:
+    values = [argument.value for argument in arguments]
+    frame.trace.note(Fate.ESCAPES, *values)
+    first = next(values[0].leaves(), PLAIN) if values else PLAIN
+    if is_layer and first.homes and first.homes == first.off_cpu:
+        return Value(Kind.UNKNOWN, first.homes)  # A layer answers on the device of its input.
+    return derived(node, values)
+
+
+def _library(frame: Frame, node: ast.Call, dotted: str, arguments: list[Operand]) -> Value | None:
+    values = [argument.value for argument in arguments]
+    package, _, name = dotted.rpartition(".")
+    if dotted.startswith(operators.HOST_PACKAGES):
+        frame.trace.note(Fate.HOST, *values)
+        is_number = name in ("ceil", "floor", "log", "prod", "sqrt") and values[0].kind is not Kind.NUMPY if values else False
+        return PLAIN if is_number else NUMPY
+    if package == "math":
+        return PLAIN
+    if package == "builtins":
+        return _builtin(name, values[: len(node.args)])
+    if dotted in ("copy.deepcopy", "typing.cast") and values:
+        return values[-1 if name == "cast" else 0]
+    if package.startswith("torch.nn") and name[0].isupper() and name not in ("Parameter", "Buffer", "PackedSequence"):
+        frame.trace.note(Fate.ESCAPES, *values)
+        if name in operators.LAYER_CONTAINERS:
+            return container(values[0].leaves() if values else ())
+        layers = [leaf for value in values for leaf in value.leaves()] if name == "Sequential" else []
+        plain = bool(layers) and isinstance(node.args[0], ast.Call) and values[0].kind is Kind.OBJECT
+        return Value(Kind.OBJECT, classes=frozenset({name}), items=tuple(layers), ordered=plain)
+    return tensors.function(frame, node, dotted, arguments)
+
+
+def _builtin(name: str, values: list[Value]) -> Value | None:
+    if name in _PLAIN_BUILTINS:
+        return PLAIN
+    if name in ("list", "tuple", "reversed", "sorted", "iter"):
+        return container(value.item() for value in values)
+    if name == "zip":
+        return container([container((value.item() for value in values), ordered=True)])
+    if name == "enumerate" and values:
+        return container([container([PLAIN, values[0].item()], ordered=True)])
+    if name in ("next", "sum", "max", "min") and len(values) == 1:
+        return replace(values[0].item(), sure=False)
+    return join(values) if name in ("abs", "max", "min") and values else None
+
+
+def _method(frame: Frame, node: ast.Call, receiver: Operand, arguments: list[Operand]) -> Value | None:
+    assert isinstance(node.func, ast.Attribute)
+    name, value = node.func.attr, receiver.value
+    if name in ("append", "extend", "insert") and arguments and value.kind is not Kind.OBJECT:
+        added = arguments[-1].value
+        frame.add_to(receiver.node, added.item() if name == "extend" else added)
+        return PLAIN
+    if value.kind is Kind.CONTAINER and name in ("pop", "get", "copy", "values", "items"):
+        if name == "items":
+            return container([container([PLAIN, value.item()], ordered=True)])
+        return replace(value.item(), sure=False) if name in ("pop", "get") else value
+    if value.kind is Kind.OBJECT:
+        if name in ("parameters", "buffers"):
+            return container([Value(Kind.TENSOR, value.homes or frozenset({Home(Role.WEIGHT)}))])
+        return value if name in ("to", "cuda", "cpu", "eval", "float") else None
+    if value.kind is Kind.NUMPY:
+        return PLAIN if name in operators.PLAIN_METHODS else NUMPY
+    return tensors.method(frame, node, name, receiver, arguments)
+
+
+def project_callee(frame: Frame, node: ast.Call, receiver: Value | None) -> Symbol | None:
+    """The project's function, method or class that a call runs."""
+    module, func = frame.module, node.func
+    if not isinstance(func, ast.Attribute) or module.qualified(func):
+        return module.project.resolve(module, func) or _static(frame, func)
+    owners: list[Class] = []
+    if ast.unparse(func.value).startswith("super(") and frame.method:
+        owners = frame.method.owner.lineage[1:]
+    elif receiver and len(receiver.classes) == 1:
+        owners = [cls for cls in receiver.classes if isinstance(cls, Class)]
+    elif cls := owner_of_self(module, func.value):
+        owners = [cls]
+    method = next(filter(None, (cls.find_method(func.attr) for cls in owners)), None)
+    return _symbol(method) or _static(frame, func)
+
+
+def _static(frame: Frame, func: ast.expr) -> Symbol | None:
+    """The method that `Class.method` or `Function.apply` runs."""
+    if not isinstance(func, ast.Attribute):
+        return None
+    cls = Class.of(frame.module.project.resolve(frame.module, func.value))
+    return _symbol(cls and cls.find_method("forward" if func.attr == "apply" else func.attr))
+
+
+def _symbol(method: Method | None) -> Symbol | None:
+    return Symbol(method.owner.module, method.node) if method else None
+
+
+def _call_project(
+    frame: Frame, node: ast.Call, target: Symbol, receiver: Value, arguments: list[Operand]
+) -> Value:
+    if cls := Class.of(target):
+        frame.trace.note(Fate.ESCAPES, *(argument.value for argument in arguments))
+        if cls.is_module:
+            return Value(Kind.OBJECT, classes=frozenset({cls}))
+        return derived(node, (argument.value for argument in arguments))
+    function = target.node
+    assert isinstance(function, FunctionNode)
+    given = bind(node, function, takes_receiver(frame, node, target))
+    stack = [caller.function for caller in frame.stack]
+    too_far = len(stack) >= _MAX_DEPTH or frame.trace.calls_followed >= _MAX_CALLS
+    if given is None or too_far or function in stack or _is_abstract(function):
+        return _opaque(frame, node, arguments, receiver.kind is Kind.OBJECT)
+    names = [parameter.arg for parameter in parameters(function.args)]
+    passed = {name: frame.values[part] for name, part in given.items() if name in names}
+    frame.trace.note(Fate.ESCAPES, *(a.value for a in arguments if a.node not in map(given.get, passed)))
+    passed |= {n: PLAIN for n in names if n not in passed and isinstance(default_of(function, n), ast.Constant)}
+    if receiver.kind is Kind.OBJECT and (method := method_of(target.module, function)) and method.receiver:
+        passed[method.receiver.arg] = receiver
+    key = (node, function, *passed.items())
+    if key not in frame.followed:
+        frame.trace.calls_followed += 1
+        frame.followed[key] = type(frame)(frame.program, target.module, function, frame, node).run(passed)
+    return frame.followed[key]
+
+
+def takes_receiver(frame: Frame, node: ast.Call, target: Symbol) -> bool:
+    """Whether the call fills the function's first parameter by itself."""
+    method = method_of(target.module, target.node)
+    if method is None:
+        return False
+    if method.receiver is None:
+        return "builtins.classmethod" in method.decorators or getattr(node.func, "attr", "") == "apply"
+    return _static(frame, node.func) is None
+
+
+def _is_abstract(function: FunctionNode) -> bool:
+    return all(isinstance(s, ast.Raise | ast.Pass) or isinstance(getattr(s, "value", None), ast.Constant) for s in function.body)
+
+
+def layer_weight(name: str) -> str | None:
+    """The weight that a built-in layer always has."""
+    return next((w for kind, w in operators.LAYER_WEIGHTS.items() if re.fullmatch(kind, name)), None)
+
+
+def _has_state(layer: Value) -> bool:
+    names = [name for name in layer.classes if isinstance(name, str)]
+    stateful = any(layer_weight(n) or re.fullmatch(operators.STATEFUL_LAYERS, n) for n in names)
+    return stateful or any(map(_has_state, layer.items))
+
+
+def _call_layer(
+    frame: Frame, node: ast.Call, layer: Value, cls: Class | str, arguments: list[Operand]
+) -> Value:
+    if isinstance(cls, Class):
+        target = _symbol(cls.find_method("forward"))
+        receiver = replace(layer, classes=frozenset({cls}))
+        if target is None:
+            return _opaque(frame, node, arguments, is_layer=True)
+        return _call_project(frame, node, target, receiver, arguments)
+    arguments = tensors.without_host_arguments(frame, node, cls, arguments)
+    if _has_state(layer) and layer.homes:
+        arguments = [*arguments, Operand(node.func, Value(Kind.TENSOR, layer.homes))]
+    elif cls == "Sequential" and not takes_tensors(layer):
+        return _opaque(frame, node, arguments, is_layer=True)
+    # Whatever a built-in layer is given is a tensor, or holds tensors.
+    arguments = [tensors.as_tensor(argument) if number == 0 else argument for number, argument in enumerate(arguments)]
+    result = frame.trace.combine(frame, node, arguments, one_dtype=_has_state(layer))
+    if result is None:
+        return derived(node, (argument.value for argument in arguments))
+    result = Value(Kind.TENSOR, result.homes, sure=cls != "Identity" and all(map(_gives_tensor, layer.items[-1:])))
+    return container([replace(result, sure=False)]) if re.fullmatch(operators.TUPLE_LAYERS, cls) else result
+
+
+def _gives_tensor(layer: Value) -> bool:
+    names = layer.classes
+    return bool(names) and all(isinstance(n, str) and not re.fullmatch(operators.TUPLE_LAYERS, n) for n in names)
+
+
+def takes_tensors(layer: Value) -> bool:
+    """Whether this is a built-in layer whose first argument can only be a tensor."""
+    if layer.classes == {"Sequential"}:
+        return bool(layer.items) and takes_tensors(layer.items[0])
+    return bool(layer.classes) and all(
+        isinstance(name, str) and name not in ("Identity", "RNN", "LSTM", "GRU", "DataParallel", "Sequential") for name in layer.classes
+    )

@@ -1,0 +1,236 @@
+"""For each group of tensors on the wrong device, where to say the right one."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+
+from rewriter.analysis.calls import callers
+from rewriter.analysis.classes import method_of
+from rewriter.analysis.devices.anchors import anchors_at, anchors_with
+from rewriter.analysis.devices.frames import Frame
+from rewriter.analysis.devices.groups import Group, groups
+from rewriter.analysis.devices.program import program_for
+from rewriter.analysis.devices.trace import Fate, Meeting
+from rewriter.analysis.devices.values import Home, Role, Site
+from rewriter.analysis.module import Module
+from rewriter.analysis.project import UnreadableProject
+from rewriter.analysis.scopes import FunctionNode
+
+# These run before the module is moved, or in a data loader's workers.
+_HOST_FUNCTIONS = r"__init__|__post_init__|__getitem__|.*collate.*"
+_HOST_CLASSES = r"Dataset|Sampler|Collat|DataLoader"
+
+
+@dataclass(frozen=True)
+class Placement:
+    node: ast.expr
+    device: str
+    is_site: bool  # Otherwise the node only carries the tensor, and a copy of it is moved.
+
+
+@dataclass(frozen=True)
+class Plan:
+    """With no placements, `reason` says why the group is left as it is."""
+
+    group: Group
+    placements: tuple[Placement, ...] = ()
+    reason: str = ""
+
+
+@lru_cache(maxsize=1)
+def plans(module: Module) -> list[Plan]:
+    """What to do about each group of tensors that the file's functions make or move."""
+    return list(_Planner(module).plans())
+
+
+def anchor_for(module: Module, node: ast.expr) -> str | None:
+    """What to write in place of an expression, for the device where its value is used.
+
+    The expression gives a tensor, or a device that a tensor is put on. The answer, such as
+    `x.device`, names a tensor that the value meets, or that an operator shows to be beside it.
+    """
+    if (function := module.function(node)) is None:
+        return None
+    frame = program_for(module).run(module, function)
+    homes = frame.values[node].off_cpu if node in frame.values else frozenset()
+    return next((anchor.device for anchor in anchors_with(frame, node, homes)), None)
+
+
+def _runs_on_host(module: Module, function: FunctionNode) -> bool:
+    method = method_of(module, function)
+    bases = [ast.unparse(base) for base in method.owner.node.bases] if method else []
+    names = " ".join([method.owner.node.name, *bases]) if method else ""
+    return bool(re.fullmatch(_HOST_FUNCTIONS, function.name) or re.search(_HOST_CLASSES, names))
+
+
+class _Planner:
+    def __init__(self, module: Module) -> None:
+        self._module, self._program = module, program_for(module)
+        self._groups: dict[FunctionNode, list[Group]] = {}
+        # Each site's group in every run that reaches it.
+        self._instances: dict[ast.expr, list[tuple[Site, Group]]] = defaultdict(list)
+
+    def plans(self) -> Iterator[Plan]:
+        module = self._module
+        functions = list(module.examine(module.nodes(ast.FunctionDef)))
+        found = [g for f in module.examine(functions) for g in self._groups_of(module, f)]
+        for group in found:  # Grows: what a helper returns is followed into other files.
+            own = any(site.frame.module is module for site in group.sites)
+            if own and Fate.RETURNED in group.fates and not group.faults:
+                for user, caller in self._callers(group.root) or ():
+                    found += [] if caller in self._groups else self._groups_of(user, caller)
+        for group in found:
+            if _runs_on_host(group.root.module, group.root.function):  # type: ignore[arg-type]
+                continue
+            is_local = group.root.module is module
+            module.focus = group.root.function if is_local else None  # type: ignore[assignment]
+            plan = self._plan(group)
+            if plan and (is_local or (plan.placements and all(p.is_site for p in plan.placements))):
+                yield plan
+
+    def _groups_of(self, module: Module, function: FunctionNode) -> list[Group]:
+        if function not in self._groups:
+            self._groups[function] = groups(self._program.run(module, function))
+            for group in self._groups[function]:
+                for site in group.sites:
+                    self._instances[site.node].append((site, group))
+        return self._groups[function]
+
+    def _callers(self, frame: Frame) -> list[tuple[Module, FunctionNode]] | None:
+        """The functions that make all calls of this one, if those are known."""
+        assert isinstance(frame.function, FunctionNode)
+        try:
+            calls = callers(frame.module, frame.function) or []
+        except UnreadableProject:
+            return None
+        found = [(call.module, call.module.function(call.node)) for call in calls]
+        known = [(module, function) for module, function in found if function]
+        return known if known and len(known) == len(found) else None
+
+    def _plan(self, group: Group) -> Plan | None:
+        if not group.faults:
+            is_own = all(site.frame is group.root for site in group.sites)
+            return Plan(group, reason=group.reason_to_stay(group.meetings) or "it is harmless where it is") if is_own else None
+        if any(self._is_helpers_own(site) for site in group.sites):
+            return None
+        if group.role is Role.PINNED and self._is_model_parallel(group.root):
+            return Plan(group, reason="the class spreads its work over several devices")
+        placements = self._at_sites(group)
+        raises = group.faults[0].contact.raises
+        if not placements and raises and group.role is not Role.PINNED:
+            placements = self._at_meetings(group)
+        reason = "" if placements else "no name there is certain to be the tensor that it meets"
+        return Plan(group, tuple(dict.fromkeys(placements)), reason)
+
+    def _is_helpers_own(self, site: Site) -> bool:
+        """Whether a helper's own body shows the fault, so that it is dealt with there."""
+        frame = site.frame
+        if frame.caller is None or not isinstance(frame.function, FunctionNode):
+            return False
+        alone = self._groups_of(frame.module, frame.function)
+        return any(g.faults for g in alone for s in g.sites if s.node is site.node and s.frame is g.root)
+
+    def _is_model_parallel(self, frame: Frame) -> bool:
+        named = self._program.named_devices(frame.method.owner) if frame.method else set()
+        return len(named - {"cpu", "cuda"}) > 1 and any(re.search(r"\d", text) for text in named)
+
+    def _at_sites(self, group: Group) -> list[Placement]:
+        """Every tensor of the group is made on the device, or moved as a helper returns it."""
+        target, fates = group.target, group.fates
+        is_certain = any(map(group.is_certain, group.faults))
+        if target is None or (Fate.ESCAPES in fates and not is_certain):
+            return []
+        if group.role is not Role.PINNED and Fate.HOST in fates:
+            return []
+        if Fate.WRITTEN in fates and any(not isinstance(s.node, ast.Call) for s in group.sites):
+            return []  # The write would go to a copy of the attribute.
+        by_call: dict[ast.Call | None, list[Site]] = defaultdict(list)
+        for site in group.sites:
+            by_call[site.frame.stack[-2].call if site.frame.caller else None].append(site)
+        placements = []
+        for call, sites in by_call.items():
+            found = [self._at_site(group, site, target) for site in sites]
+            if call and not all(found):
+                found = [self._at_call(group, call, target)]
+            if not all(found):
+                return []
+            placements += filter(None, found)
+        return placements
+
+    def _devices(self, group: Group, frame: Frame, at: ast.expr, homes: frozenset[Home]) -> list[str]:
+        found = anchors_with(frame, at, homes)
+        if group.role is Role.PINNED:
+            found = [a for a in found if a.has_dims and not a.value.sites and a.value.homes.isdisjoint(frame.trace.sent)]
+        return [anchor.device for anchor in found]
+
+    def _at_site(self, group: Group, site: Site, target: frozenset[Home]) -> Placement | None:
+        if site.frame.module is not self._module:
+            return None
+        devices = self._devices(group, site.frame, site.node, target)
+        if site.frame is not group.root:
+            for twin, other in self._instances[site.node]:
+                if twin is not site:
+                    devices = self._acceptable(twin, other, devices)
+        elif not group.faults[0].contact.raises:
+            if any(Fate.HOST in other.fates for _, other in self._instances[site.node]):
+                return None
+        return Placement(site.node, devices[0], is_site=True) if devices else None
+
+    def _acceptable(self, site: Site, group: Group, devices: list[str]) -> list[str]:
+        """Those of the devices that also suit another run of the helper that holds a site."""
+        if group.faults and group.target and Fate.HOST not in group.fates:
+            suitable = self._devices(group, site.frame, site.node, group.target)
+            return [device for device in devices if device in suitable]
+        if group.fates <= {Fate.RETURNED, Fate.WRITTEN, Fate.RANDOM} and self._callers(group.root):
+            return devices  # The runs of its callers say what it is given, and what happens next.
+        is_alone = all(other.frame is site.frame for other in group.sites)
+        if group.meetings or not is_alone or not group.fates <= {Fate.MOVED, Fate.WRITTEN}:
+            return []
+        valid = {anchor.device for anchor in anchors_at(site.frame, site.node)}
+        return [device for device in devices if device in valid]
+
+    def _at_call(self, group: Group, call: ast.Call, target: frozenset[Home]) -> Placement | None:
+        root = group.root
+        inputs = (root.values.get(part) for part in ast.walk(call) if part is not call)
+        if any(site in group.sites for value in inputs if value for site in value.sites):
+            return None
+        inside = any(frame.call is call for fault in group.faults for frame in fault.frame.stack)
+        return None if inside or group.role is Role.PINNED else self._copy(group, call, target)
+
+    def _copy(self, group: Group, node: ast.expr, target: frozenset[Home]) -> Placement | None:
+        root = group.root
+        value, devices = root.values[node], self._devices(group, root, node, target)
+        if root.module is self._module and value.is_tensor and value.sure and devices:
+            return Placement(node, devices[0], is_site=False)
+        return None
+
+    def _at_meetings(self, group: Group) -> list[Placement]:
+        """The group stays on the CPU, and each operator that would raise is given a copy."""
+        found = [
+            None if node is None else self._copy(group, node, fault.other.value.off_cpu)
+            for fault in group.faults
+            for node in _carriers(group, fault)
+        ]
+        return list(filter(None, found)) if all(found) else []
+
+
+def _carriers(group: Group, fault: Meeting) -> list[ast.expr | None]:
+    """The expressions of the outermost function that bring the group to a meeting."""
+    if fault.in_place:
+        return [None]
+    nodes = [fault.operand.node]
+    if fault.frame is not group.root:
+        call = fault.frame.stack[-2].call
+        if call is None or Fate.WRITTEN in group.fates or Fate.HOST in group.fates:
+            return [None]
+        if any(frame.call is call for site in group.sites for frame in site.frame.stack):
+            return [None]
+        nodes = [*call.args, *(keyword.value for keyword in call.keywords)]
+    parts = [part for node in nodes for part in getattr(node, "elts", [node])]
+    leaves = {part: group.root.values[part].leaves() for part in parts}
+    return [p for p in parts if any(s in group.sites for v in leaves[p] for s in v.sites)] or [None]

@@ -1,0 +1,185 @@
+"""What is worked out once and shared by all runs: globals, attributes and evidence."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Callable, Hashable
+from dataclasses import replace
+from functools import lru_cache, partial
+from typing import TypeVar
+
+from rewriter.analysis.calls import bind
+from rewriter.analysis.classes import Class, Store, owner_of_self
+from rewriter.analysis.devices import invocations
+from rewriter.analysis.devices.evidence import Evidence, annotated
+from rewriter.analysis.devices.frames import Frame
+from rewriter.analysis.devices.tensors import device_argument
+from rewriter.analysis.devices.trace import Fate
+from rewriter.analysis.devices.values import UNKNOWN, Home, Kind, Role, Value, container, join
+from rewriter.analysis.module import Module
+from rewriter.analysis.project import Symbol
+from rewriter.analysis.scopes import FunctionNode, parameters
+
+_Answer = TypeVar("_Answer")
+_MAX_NESTING = 12
+
+
+@lru_cache(maxsize=1)
+def program_for(module: Module) -> Program:
+    """The rules take turns on one version of a file, and share what is known of it."""
+    return Program()
+
+
+def stores_of(cls: Class, name: str) -> list[Store]:
+    return [store for entry in cls.lineage for store in entry.stores.get(name, [])]
+
+
+class Program:
+    def __init__(self) -> None:
+        self._known: dict[Hashable, object] = {}
+        self._nesting = 0
+
+    def _once(self, key: Hashable, work: Callable[[], _Answer], meanwhile: _Answer) -> _Answer:
+        """Work something out once. If it depends on itself, that part is `meanwhile`."""
+        if key not in self._known:
+            if self._nesting >= _MAX_NESTING:
+                return meanwhile
+            self._known[key] = meanwhile
+            self._nesting += 1
+            try:
+                self._known[key] = work()
+            finally:
+                self._nesting -= 1
+        return self._known[key]  # type: ignore[return-value]
+
+    def run(self, module: Module, function: FunctionNode) -> Frame:
+        """The function's run on any arguments. One that is still under way is partly filled."""
+        key = ("run", function)
+        if key not in self._known:
+            frame = self._known[key] = Frame(self, module, function)
+            frame.trace.note(Fate.RETURNED, frame.run({}))
+        return self._known[key]  # type: ignore[return-value]
+
+    def evidence(self, module: Module, function: FunctionNode | ast.Module) -> Evidence:
+        key = ("evidence", function)
+        if key not in self._known:
+            self._known[key] = Evidence(module, function, partial(self._passed_as, module, function))
+        return self._known[key]  # type: ignore[return-value]
+
+    def _passed_as(
+        self, module: Module, function: FunctionNode | ast.Module, call: ast.Call, node: ast.expr
+    ) -> Kind:
+        """The kind that a layer or one of the project's functions needs of an argument."""
+        frame = Frame(self, module, function)
+        target, func = invocations.project_callee(frame, call, None), call.func
+        if not target and isinstance(func, ast.Attribute) and (cls := owner_of_self(module, func.value)):
+            layer = self._attribute(cls, func.attr)
+            if invocations.takes_tensors(layer):
+                is_loss = all(str(name).endswith("Loss") for name in layer.classes)
+                return Kind.TENSOR if node in call.args[: 1 + is_loss] else Kind.UNKNOWN
+            only = next(iter(layer.classes)) if len(layer.classes) == 1 else None
+            if isinstance(only, Class) and (forward := only.find_method("forward")):
+                target = Symbol(forward.owner.module, forward.node)
+        if not target or not isinstance(target.node, FunctionNode):
+            return Kind.UNKNOWN
+        given = bind(call, target.node, invocations.takes_receiver(frame, call, target)) or {}
+        for parameter in parameters(target.node.args):
+            if given.get(parameter.arg) is node:
+                work = partial(self.evidence(target.module, target.node).of_parameter, parameter)
+                return self._once(("parameter", parameter), work, Kind.UNKNOWN)
+        return Kind.UNKNOWN
+
+    def global_value(self, module: Module, node: ast.Name) -> Value:
+        stored = Value.at(Kind.UNKNOWN, Role.STORED, (module, node.id))
+
+        def work() -> Value:
+            bindings = module.index.top.bindings.get(node.id, [])
+            found = [module.flow(binder).definition_at.get(binder) for binder in bindings]
+            sources = [d.assigned for d in found if d and d.assigned and not module.function(d.node)]
+            if not sources or len(sources) < len(found):
+                return stored
+            return _kept(join(map(Frame(self, module, module.tree).evaluate, sources)), stored)
+
+        return self._once(("global", module, node.id), work, stored)
+
+    def member(self, holder: Value, name: str) -> Value:
+        """The attribute of a layer or of `self`. Only the outermost `self` has no home."""
+        owners = [cls for cls in holder.classes if isinstance(cls, Class)]
+        if len(owners) != 1 or len(holder.classes) != 1:
+            kind = Kind.TENSOR if re.fullmatch(r"weight\w*|bias\w*", name) else Kind.UNKNOWN
+            return Value(kind, holder.homes, sure=False)
+        value = self._attribute(owners[0], name)
+        return _rehomed(value, holder.homes) if holder.homes else value
+
+    def _attribute(self, cls: Class, name: str) -> Value:
+        return self._once(("attribute", cls, name), partial(self._read_attribute, cls, name), UNKNOWN)
+
+    def _read_attribute(self, cls: Class, name: str) -> Value:
+        own = Home(Role.WEIGHT, name if self.is_spread(cls) else None)
+        stores = stores_of(cls, name)
+        if not cls.is_module and not any(self._stored(store).classes for store in stores):
+            own = Home(Role.INPUT, name)
+        homes = frozenset({own})
+        if method := cls.find_method(name):
+            return annotated(method.node.returns, Value.at(Kind.UNKNOWN, own.role, name))
+        if not stores:
+            declared = any(name in entry.module.index.opened_by[entry.node].bindings for entry in cls.lineage)
+            return Value.at(Kind.UNKNOWN, Role.STORED if declared and name == "device" else own.role, name)
+        values = [self._stored(store) for store in stores]
+        value = join(values)
+        if any(isinstance(store.node, ast.Call) and "register_" in ast.unparse(store.node.func) for store in stores):
+            sure = all(option.is_tensor and option.sure for option in values)
+            return Value(Kind.TENSOR, homes, sure=sure, rank=value.rank, classes=frozenset({"Parameter"}))
+        if any(leaf.classes for leaf in value.leaves()):
+            return _rehomed(value, homes, every=True)
+        if own.role is Role.INPUT:
+            return _kept(value, Value(Kind.UNKNOWN, homes), keeps_sites=False)
+        is_settled = all(store.method.node.name == "__init__" for store in stores)
+        return _kept(value, Value.at(Kind.UNKNOWN, Role.STORED if is_settled else Role.INPUT, name))
+
+    def _stored(self, store: Store) -> Value:
+        if store.value is None:
+            return UNKNOWN
+        return self.run(store.method.owner.module, store.method.node).values.get(store.value, UNKNOWN)
+
+    def is_spread(self, cls: Class) -> bool:
+        """Whether a class moves things between devices, so that its layers may be on several."""
+        return bool(self.named_devices(cls))
+
+    def named_devices(self, cls: Class) -> set[str]:
+        """The devices that a class's methods send things to, other than those of their inputs."""
+
+        def work() -> set[str]:
+            found = set()
+            for entry in cls.lineage:
+                for node in ast.walk(entry.node):
+                    match node:
+                        case ast.Call(func=ast.Attribute(attr="to" | "cuda" | "cpu" as how)):
+                            named = device_argument(entry.module, node)
+                            text = ast.unparse(named) if named else how
+                            if text != "to" and not re.fullmatch(r"(?!self\b).*\.device", text):
+                                found.add(text)
+            return found
+
+        return self._once(("devices", cls), work, set())
+
+
+def _kept(value: Value, unknown: Value, keeps_sites: bool = True) -> Value:
+    """What still holds of a value when it is read in a later call."""
+    if value.kind in (Kind.PLAIN, Kind.NUMPY):
+        return value
+    if value.kind is Kind.OBJECT:
+        return replace(value, homes=unknown.homes)
+    if not value.is_tensor:
+        return unknown
+    made = value.homes and all(home.role in (Role.DEFAULT, Role.ATTRIBUTE) for home in value.homes)
+    return value if made and keeps_sites else replace(value, homes=unknown.homes)
+
+
+def _rehomed(value: Value, homes: frozenset[Home], every: bool = False) -> Value:
+    """The same layers or weights, as part of the module that has these homes."""
+    if value.kind is Kind.CONTAINER:
+        return container(_rehomed(item, homes, every) for item in value.items)
+    is_weight = any(home.role is Role.WEIGHT for home in value.homes)
+    return replace(value, homes=homes) if every or is_weight else value

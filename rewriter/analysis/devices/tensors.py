@@ -1,0 +1,299 @@
+"""Calls of torch's functions and of tensor methods: what they make, move and combine."""
+
+from __future__ import annotations
+
+import ast
+import re
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from rewriter.analysis.calls import argument
+from rewriter.analysis.devices import operators
+from rewriter.analysis.devices.evidence import operator_name
+from rewriter.analysis.devices.trace import Fate, Operand
+from rewriter.analysis.devices.values import (
+    GPU,
+    HOST,
+    NUMPY,
+    PLAIN,
+    Home,
+    Kind,
+    Role,
+    Value,
+    container,
+)
+from rewriter.analysis.module import Module
+from rewriter.analysis.torch_api import CASTS, RANDOM_FACTORIES, SIZED_FACTORIES
+
+if TYPE_CHECKING:
+    from rewriter.analysis.devices.frames import Frame
+
+_INTEGRAL = r"bool|byte|char|long|short|u?int\d*"
+_FACTORIES = operators.COMPUTED_FACTORIES | operators.DATA_FACTORIES | RANDOM_FACTORIES
+_SAME_RANK = operators.ELEMENTWISE | operators.RANDOM_DRAWS
+
+
+def factory_name(module: Module, node: ast.AST) -> str | None:
+    """The name within torch of a function that makes a tensor out of no other: `zeros`."""
+    dotted = module.qualified(node.func) if isinstance(node, ast.Call) else None
+    if dotted is None or not dotted.startswith("torch."):
+        return None
+    name = dotted.removeprefix("torch.")
+    is_legacy = name.removeprefix("cuda.") in operators.LEGACY_TYPES
+    return name if name in _FACTORIES or is_legacy or name == "from_numpy" else None
+
+
+def legacy_type(module: Module, node: ast.expr) -> tuple[str, bool] | None:
+    """The cast that a type such as `torch.cuda.LongTensor` stands for, and whether it is CUDA's."""
+    dotted = str(node.value) if isinstance(node, ast.Constant) else module.qualified(node) or ""
+    found = re.fullmatch(r"torch\.(cuda\.)?(\w+Tensor)", dotted)
+    cast = found and operators.LEGACY_TYPES.get(found[2])
+    return (cast, bool(found[1])) if found and cast else None
+
+
+def names_dtype(module: Module, node: ast.expr) -> bool:
+    is_constant = re.fullmatch(r"torch\.[a-z]\w*", module.qualified(node) or "")
+    return bool(is_constant or re.search(r"(?i)dtype$", ast.unparse(node)))
+
+
+def as_tensor(operand: Operand) -> Operand:
+    """An operand that can only be a tensor, or a sequence of them."""
+    value = operand.value
+    if value.kind is Kind.CONTAINER:
+        items = (as_tensor(Operand(operand.node, item)).value for item in value.items)
+        return Operand(operand.node, container(items, value.ordered))
+    unknown = value.kind in (Kind.UNKNOWN, Kind.ARRAY) and value.homes
+    return Operand(operand.node, replace(value, kind=Kind.TENSOR)) if unknown else operand
+
+
+def without_host_arguments(
+    frame: Frame, node: ast.Call, name: str, arguments: list[Operand]
+) -> list[Operand]:
+    host = [argument(node, *where) for where in operators.HOST_ARGUMENTS.get(name, ())]
+    frame.trace.note(Fate.HOST, *(a.value for a in arguments if a.node in host))
+    return [operand for operand in arguments if operand.node not in host]
+
+
+def function(frame: Frame, node: ast.Call, dotted: str, arguments: list[Operand]) -> Value | None:
+    """The result of a function of torch, or None if it is not one that is understood."""
+    name = dotted.rpartition(".")[2]
+    first = arguments[0].value if arguments else PLAIN
+    if factory := factory_name(frame.module, node):
+        keeps_device = factory in ("normal", *operators.DATA_FACTORIES)
+        if not (keeps_device and any(a.value.kind is Kind.TENSOR for a in arguments[:2])):
+            return _make(frame, node, factory)
+        return _operate(frame, node, name, arguments)
+    if dotted == "torch.device":
+        fixed = all(isinstance(other.node, ast.Constant) for other in arguments[1:])
+        return Value(Kind.DEVICE, first.homes) if fixed else Value.at(Kind.DEVICE, Role.OPAQUE, node)
+    if dotted in ("torch.autograd.Variable", "torch.autograd.variable.Variable"):
+        return as_tensor(arguments[0]).value if arguments else None
+    if dotted.startswith("torch.nn.") and name in ("Parameter", "Buffer"):
+        frame.trace.note(Fate.ESCAPES, first)
+        return Value(Kind.TENSOR, first.homes, rank=first.rank, classes=frozenset({"Parameter"}))
+    if dotted.startswith("torch.nn.init."):
+        frame.trace.note(Fate.RANDOM, first)
+        return first
+    if dotted.startswith("torch.nn.utils.rnn.") and name != "pad_sequence":
+        data = without_host_arguments(frame, node, name, arguments)[:1]
+        packed = Value(Kind.TENSOR, data[0].value.homes if data else frozenset(), sure=False)
+        lengths = Value(Kind.TENSOR, frozenset({HOST}))
+        return container([packed, lengths], ordered=True) if name == "pad_packed_sequence" else packed
+    if dotted in ("torch.is_tensor", "torch.numel", "torch.Size", "torch.finfo", "torch.is_floating_point"):
+        return PLAIN
+    if operator_name(dotted) and arguments:
+        if name not in operators.TAKE_NUMBERS:
+            arguments = [as_tensor(arguments[0]), *arguments[1:]]
+        return _operate(frame, node, name, arguments)
+    return None
+
+
+def method(
+    frame: Frame, node: ast.Call, name: str, receiver: Operand, arguments: list[Operand]
+) -> Value | None:
+    """The result of a tensor method, or None if it is not one that is understood."""
+    value = receiver.value
+    if name in operators.PLAIN_METHODS:
+        return PLAIN
+    if name == "numpy":
+        frame.trace.note(Fate.HOST, value)
+        return NUMPY
+    if name in ("to", "cuda", "cpu", "type", "type_as", "pin_memory"):
+        return _convert(frame, node, name, value)
+    if name == "get_device":
+        return Value(Kind.DEVICE, value.homes, sure=False)
+    known = operator_name(f"torch.{name}") or operator_name(f"torch.{name.removesuffix('_')}")
+    if not known or not (value.is_tensor or value.kind is Kind.UNKNOWN):
+        return None
+    if value.kind is Kind.UNKNOWN:
+        if name in ("split", "copy", "sort", "add", "new"):  # Strings, lists and sets have these.
+            return None
+        receiver = Operand(receiver.node, replace(value, kind=Kind.ARRAY))
+    result = _operate(frame, node, name, [receiver, *arguments])
+    is_shared = name in operators.ARRAY_ATTRIBUTES and receiver.value.kind is Kind.ARRAY
+    return replace(result, kind=Kind.ARRAY) if is_shared and result.is_tensor else result
+
+
+def _make(frame: Frame, node: ast.Call, name: str) -> Value:
+    made = Value(Kind.TENSOR, rank=_rank(frame, node, name), integral=_is_integral(node, name))
+    keywords = {keyword.arg for keyword in node.keywords}
+    if device := argument(node, None, "device"):
+        return _place(frame, node, made, frame.values[device], device)
+    if name.startswith("cuda."):
+        return frame.site(Role.PINNED, node, made)
+    if keywords & {None, "out", "pin_memory", "names"}:
+        frame.trace.note(Fate.ESCAPES, *(frame.values[keyword.value] for keyword in node.keywords))
+        return replace(made, homes=frozenset({Home(Role.OPAQUE, node)}))
+    return frame.site(Role.DEFAULT, node, made)
+
+
+def _rank(frame: Frame, node: ast.Call, name: str) -> int | None:
+    if name in ("eye", "tril_indices", "triu_indices"):
+        return 2
+    if name == "scalar_tensor":
+        return 0
+    if name in operators.DATA_FACTORIES:
+        return _data_rank(frame, node.args[0]) if node.args else None
+    if name in SIZED_FACTORIES or name in ("rand", "randn"):
+        size = argument(node, None, "size")
+        return _size_rank(frame, [size] if size else node.args[: 1 if name == "full" else None])
+    if name.endswith("Tensor") and node.args and isinstance(node.args[0], ast.List):
+        return _data_rank(frame, node.args[0])
+    return 1 if name in operators.COMPUTED_FACTORIES or name == "randperm" else None
+
+
+def _data_rank(frame: Frame, data: ast.expr) -> int | None:
+    if isinstance(data, ast.List | ast.Tuple | ast.ListComp):
+        inner = data.elt if isinstance(data, ast.ListComp) else next(iter(data.elts), None)
+        return 1 + ((inner and _data_rank(frame, inner)) or 0)
+    is_sizes = re.search(r"(shape|size\(\))(\[[^\]]*:.*\])?$|tolist\(\)$|^range", ast.unparse(data))
+    if isinstance(data, ast.BinOp) and frame.values[data].kind is not Kind.CONTAINER:
+        return None if frame.values[data].kind is Kind.NUMPY else 0
+    return 0 if frame.values[data].kind is Kind.PLAIN and not is_sizes else None
+
+
+def _size_rank(frame: Frame, sizes: list[ast.expr]) -> int | None:
+    if len(sizes) == 1 and isinstance(sizes[0], ast.Tuple | ast.List):
+        sizes = sizes[0].elts
+    elif len(sizes) == 1:
+        whole = re.search(r"(?i)(shape|size\(\)|sizes|dims)(?!\[-?\w+\])|^size$", ast.unparse(sizes[0]))
+        if whole or frame.values[sizes[0]].kind is Kind.CONTAINER:
+            return None
+    return None if any(isinstance(size, ast.Starred) for size in sizes) else len(sizes)
+
+
+def _is_integral(node: ast.Call, name: str) -> bool:
+    if dtype := argument(node, None, "dtype"):
+        return bool(re.fullmatch(_INTEGRAL, ast.unparse(dtype).rpartition(".")[2]))
+    if name in operators.DATA_FACTORIES or name == "arange":
+        parts = [part for data in node.args for part in ast.walk(data) if isinstance(part, ast.expr)]
+        literal = (ast.List, ast.Tuple, ast.UnaryOp)
+        return all(isinstance(p, literal) or isinstance(getattr(p, "value", None), int) for p in parts)
+    cast = operators.LEGACY_TYPES.get(name, "")
+    return name in ("randint", "randperm", "tril_indices", "triu_indices") or bool(re.fullmatch(_INTEGRAL, cast))
+
+
+def _place(frame: Frame, node: ast.Call, tensor: Value, device: Value, named: ast.expr) -> Value:
+    """A tensor on the device that an argument names."""
+    roles = {home.role for home in device.homes}
+    is_number = isinstance(named, ast.Constant) and isinstance(named.value, int)
+    if is_number or (roles - {Role.HOST} and roles <= {Role.GPU, Role.STORED, Role.HOST} and not device.is_tensor):
+        return frame.site(Role.PINNED, node, tensor)
+    homes = device.homes or frozenset({Home(Role.OPAQUE, node)})
+    return replace(tensor, kind=Kind.TENSOR, homes=homes)
+
+
+def device_argument(module: Module, node: ast.Call) -> ast.expr | None:
+    """What a call of `.to` takes its device from."""
+    first = argument(node, 0, "device") or argument(node, None, "other")
+    return None if first is None or names_dtype(module, first) else first
+
+
+def _convert(frame: Frame, node: ast.Call, name: str, value: Value) -> Value:
+    result = replace(value, sure=value.is_tensor, classes=frozenset())
+    named = device_argument(frame.module, node)
+    legacy = legacy_type(frame.module, named) if named and name == "type" else None
+    if name == "type" and not node.args and not node.keywords:
+        return PLAIN
+    if name in ("to", "type") and named is None and all(keyword.arg for keyword in node.keywords):
+        return replace(result, integral=False)
+    frame.trace.note(Fate.HOST if name == "pin_memory" else Fate.MOVED, value)
+    if value.kind is Kind.CONTAINER:
+        return value
+    if name in ("cpu", "pin_memory"):
+        return replace(result, kind=Kind.TENSOR, homes=frozenset({HOST}))
+    if legacy:
+        role = Role.PINNED if legacy[1] else Role.DEFAULT
+        return frame.site(role, node, replace(result, integral=bool(re.fullmatch(_INTEGRAL, legacy[0]))))
+    if name == "type":
+        return replace(result, kind=Kind.TENSOR, homes=frozenset({Home(Role.OPAQUE, node)}))
+    frame.trace.sent.update(value.off_cpu)
+    if named is None:
+        home = GPU if name == "cuda" else Home(Role.OPAQUE, node)
+        return _place(frame, node, result, Value(Kind.DEVICE, frozenset({home})), node)
+    return _place(frame, node, result, frame.values[named], named)
+
+
+def _operate(frame: Frame, node: ast.Call, spelled: str, arguments: list[Operand]) -> Value:
+    name, first = spelled.removesuffix("_"), arguments[0].value
+    in_place, trace = spelled != name and name != "requires_grad", frame.trace
+    if in_place:
+        trace.note(Fate.WRITTEN, first)
+    if name in operators.RANDOM_DRAWS:
+        trace.note(Fate.HOST if argument(node, None, "generator") else Fate.RANDOM, first)
+    arguments = without_host_arguments(frame, node, name, arguments)
+    if spelled in operators.FOLLOW_FIRST:
+        arguments = arguments[:1]
+    result = trace.combine(
+        frame,
+        node,
+        arguments,
+        in_place=in_place,
+        scalars_mix=name not in operators.NO_CPU_SCALAR,
+        one_dtype=name in operators.ONE_DTYPE,
+    )
+    if name in operators.COMPARISONS:
+        return PLAIN
+    result = result or Value.at(Kind.TENSOR, Role.OPAQUE, node)
+    rank = _result_rank(frame, node, name, arguments, result)
+    keeps_dtype = spelled in operators.FOLLOW_FIRST or name in ("unsqueeze", "tril", "triu", "t", "clone")
+    result = Value(
+        Kind.TENSOR,
+        result.homes,
+        rank=rank,
+        element=result.element and name in _SAME_RANK,
+        integral=bool(re.fullmatch(_INTEGRAL, name)) or (first.integral and keeps_dtype and name not in CASTS),
+    )
+    if device := argument(node, None, "device"):
+        return _place(frame, node, result, frame.values[device], device)
+    return container([result]) if _gives_several(node, name, arguments) else result
+
+
+def _operand_count(node: ast.Call, arguments: list[Operand]) -> int:
+    """How many arguments are given by position, the receiver among them."""
+    return len(node.args) + (not node.args or arguments[0].node is not node.args[0])
+
+
+def _gives_several(node: ast.Call, name: str, arguments: list[Operand]) -> bool:
+    keywords = {keyword.arg for keyword in node.keywords}
+    if name in ("max", "min", "median"):
+        return "dim" in keywords or "axis" in keywords or (len(arguments) > 1 and not arguments[1].value.is_tensor)
+    if name == "where":
+        return len(arguments) == 1
+    if name.startswith("unique"):
+        return bool(keywords - {"dim", "sorted"})
+    return name in operators.SEVERAL_TENSORS or bool(keywords & {"as_tuple", "return_indices"})
+
+
+def _result_rank(
+    frame: Frame, node: ast.Call, name: str, arguments: list[Operand], result: Value
+) -> int | None:
+    if name in operators.REDUCTIONS:
+        return 0 if len(arguments) == 1 else None
+    if name in _SAME_RANK or name.endswith("_like"):
+        return result.rank
+    if name == "unsqueeze" and result.rank is not None:
+        return result.rank + 1
+    if name in ("view", "reshape") and len(node.args) > 1 and arguments[0].node is not node.args[0]:
+        return _size_rank(frame, node.args)
+    return None
