@@ -28,8 +28,8 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from codemods._containers import AsProperty
-from codemods._replicas import DEVICE_ERROR, Rewrite, finding, in_modules, places
+from codemods._replicas.findings import DEVICE_ERROR, Rewrite, finding, in_modules, places
+from codemods._replicas.properties import AsProperty
 from rewriter.analysis.classes import Class
 from rewriter.analysis.replicas.containers import (
     Container,
@@ -61,9 +61,9 @@ def _first_parameter(lookup: Lookup) -> Finding:
     span = source.span(lookup.node)
 
     def rewrite() -> Rewrite:
-        weight, same = stand_in(lookup)
+        node, weight, same = stand_in(lookup)
         caveat = f"it reads `{weight}`, whose device or dtype may not be the first parameter's"
-        return Rewrite([Edit(span, weight)], None if same else caveat)
+        return Rewrite([Edit(source.span(node), weight)], None if same else caveat)
 
     error = "IndexError" if isinstance(lookup.node, ast.Subscript) else "StopIteration"
     name = lookup.method.node.name

@@ -34,9 +34,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from codemods._containers import AsProperty
-from codemods._dispatch import Dispatch
-from codemods._replicas import DEVICE_ERROR, finding, in_modules, places
+from codemods._replicas.dispatch import Dispatch
+from codemods._replicas.findings import DEVICE_ERROR, finding, in_modules, places
+from codemods._replicas.properties import AsProperty
 from rewriter.analysis.classes import Class
 from rewriter.analysis.replicas.containers import Container, containers
 from rewriter.analysis.replicas.members import Members
@@ -65,8 +65,10 @@ def find(context: Context) -> Iterator[Finding | Skip]:
 
 def _attribute(stored: Stored) -> Finding | None:
     members, name = stored.members, stored.name
-    uses = uses_of(members, name)
-    if name != "forward" and not _is_run(members, uses, (How.CALL, How.PASS)):
+    # In `self.encode = text.encode`, the second is the child's.
+    leaves = {leaf.node for leaf in stored.all_leaves}
+    uses = [use for use in uses_of(members, name) if use.owner or use.node not in leaves]
+    if name != "forward" and name not in members.forward_path and not _is_run(members, uses):
         return None
     source = members.module.source
     notes = places(members.module, uses)
@@ -86,10 +88,9 @@ def _container(container: Container) -> Finding | None:
     if not container.methods:
         return None
     uses = uses_of(members, name)
-    if name not in members.forward_path:
-        # TorchScript compiles every property, also one that `forward` does not read.
-        if not _is_run(members, uses, tuple(How)) or scripts_models(members):
-            return None
+    # TorchScript compiles every property, also one that `forward` does not read.
+    if name not in members.forward_path and (not _is_run(members, uses) or scripts_models(members)):
+        return None
     return finding(
         members.module.source.span(container.methods[0]),
         f"`self.{name}` holds methods bound to the original module, {_EFFECT}",
@@ -99,16 +100,10 @@ def _container(container: Container) -> Finding | None:
     )
 
 
-def _is_run(members: Members, uses: list[Use], ways: tuple[How, ...]) -> bool:
-    """Whether a method of a module uses the attribute once construction is over."""
-    return any(
-        use.how in ways
-        and use.how is not How.ASSIGN
-        and use.method
-        and use.method.owner.is_module
-        and (not members.builds(use.method) or use.module.function(use.node) is not use.method.node)
-        for use in uses
-    )
+def _is_run(members: Members, uses: list[Use]) -> bool:
+    """Whether a method of some module reads the attribute once construction is over."""
+    methods = (use.method for use in uses if use.how is not How.ASSIGN)
+    return any(m and m.owner.is_module and not members.builds(m) for m in methods)
 
 
 RULE = Rule("stored-method", 60, find, __doc__)

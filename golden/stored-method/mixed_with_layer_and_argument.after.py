@@ -9,26 +9,18 @@ class Block(nn.Module):
     def __init__(self, width, learned, hook=None):
         super().__init__()
         self.slope = nn.Parameter(torch.full((width,), 0.1))
-        if learned:
-            self._act_choice = "leaky"
-        else:
-            self.act = nn.PReLU()
-            self._act_choice = "custom"
-        if hook:
-            self.hook = hook
-            self._hook_choice = "custom"
-        else:
-            self._hook_choice = "leaky"
+        self.act = "leaky" if learned else nn.PReLU()
+        self.hook = hook or "leaky"
 
     def _leaky(self, x):
         return torch.where(x > 0, x, x * self.slope)
 
     def forward(self, x):
-        if self._act_choice == "leaky":
+        if isinstance(self.act, str):
             x = self._leaky(x)
         else:
             x = self.act(x)
-        if self._hook_choice == "leaky":
+        if isinstance(self.hook, str):
             return self._leaky(x)
         else:
             return self.hook(x)

@@ -85,6 +85,24 @@ def insert_after(source: Source, statement: ast.stmt, lines: Sequence[str]) -> E
     return Edit.insert(end + len(newline), text + newline)
 
 
+def insert_above(
+    source: Source, definition: ast.FunctionDef | ast.AsyncFunctionDef, lines: Sequence[str]
+) -> Edit:
+    """Put lines above a `def`, its decorators and the comments that lead to it."""
+    line = min(node.lineno for node in (definition, *definition.decorator_list))
+    while source.slice(source.line_span(line - 1)).lstrip().startswith("#"):
+        line -= 1
+    start, indent = source.line_span(line).start, source.indent(definition.lineno)
+    return Edit.insert(start, indent + render(source, [*lines, ""], indent, start))
+
+
+def retarget(source: Source, statement: ast.stmt, target: ast.expr, text: str) -> Edit:
+    """Replace the target of an assignment, and drop its annotation, which no longer holds."""
+    annotated = isinstance(statement, ast.AnnAssign) and statement.target is target
+    last = statement.annotation if isinstance(statement, ast.AnnAssign) and annotated else target
+    return Edit(Span(source.span(target).start, source.span(last).end), text)
+
+
 def block_end(source: Source, statement: ast.stmt) -> int:
     """Where a statement's last line ends, counting comments below it that are indented further."""
     depth = len(source.indent(statement.lineno))

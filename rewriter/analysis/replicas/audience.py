@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from rewriter.analysis.classes import Method, Store
 from rewriter.analysis.replicas.members import Holds, Members, Unfixable, assigned, is_property
 from rewriter.analysis.replicas.stored import Stored
-from rewriter.analysis.replicas.uses import How, Use, pickles_models
+from rewriter.analysis.replicas.uses import How, Use, has_computed_access, pickles_models
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,7 @@ class Audience:
     public: bool  # The name must go on working, as a method.
     shadowed: Method | None  # The method that runs where nothing is stored.
     inherited: bool  # A base class stores the attribute too.
+    falls_back: bool  # An instance that stores nothing has a method of that name.
     resettable: bool  # It can be stored again after construction.
 
     @staticmethod
@@ -41,8 +42,9 @@ class Audience:
             if use.how is How.ASSIGN and _may_assign_layer(members, use):
                 raise Unfixable(f"{use.place} may assign a layer to it, which a method would hide")
         inherited = any(name in base.stores for base in cls.lineage[1:])
-        public = bool(others) or replaces or pickles_models(members)
-        return Audience(own, public, shadowed, inherited, resettable)
+        public = bool(others) or replaces or pickles_models(members) or has_computed_access(members)
+        falls_back = bool(shadowed or inherited or (name == "forward" and members.foreign_bases))
+        return Audience(own, public, shadowed, inherited, falls_back, resettable)
 
 
 def _check_definitions(members: Members, name: str, shadowed: Method | None) -> None:

@@ -13,6 +13,7 @@ from rewriter.analysis.replicas.members import (
     Members,
     built_class,
     call_of,
+    first_binding,
     local_definitions,
     self_attribute,
     value_of,
@@ -173,10 +174,11 @@ def _collect(targets: Targets, name: str, stores: list[Store]) -> Container:
     plain = [s for s in stores if not isinstance(module.parent(s.node), ast.AugAssign)]
     container = Container(targets, name, plain)
     for value in map(value_of, plain):
-        match local_definitions(module, value) if value else []:
-            case [definition] if definition.assigned:
-                value = definition.assigned
-                container.locals += module.uses(definition)
+        if definition := first_binding(module, value):
+            value = definition.assigned
+            names = ast.walk(module.scope(definition.node).node)
+            same = (n for n in names if isinstance(n, ast.Name) and n.id == definition.name)
+            container.locals += [name for name in same if name is not definition.node]
         shape, elements = contents(module, value)
         container.shapes.add(shape)
         container.elements += elements
@@ -313,6 +315,22 @@ def registration(members: Members, leaf: ast.expr) -> ast.Call | None:
                     if beside and same and members.holds(module, leaf) is not Holds.PLAIN:
                         return call
     return None
+
+
+def varies_with_loops(module: Module, name: ast.expr) -> bool:
+    """Whether a computed name depends on every loop around it, or on a running count."""
+    sources: set[ast.AST] = set()
+    queue = [name]
+    while queue:
+        for node in ast.walk(queue.pop()):
+            if isinstance(node, ast.Call) and module.qualified(node.func) == "builtins.len":
+                return True
+            for definition in local_definitions(module, node):
+                if definition.binder not in sources:
+                    sources.add(definition.binder)
+                    queue += filter(None, [definition.assigned])
+    loops = (node for node in module.ancestors(name) if isinstance(node, ast.For | ast.While))
+    return any(isinstance(node, ast.AugAssign) for node in sources) or sources.issuperset(loops)
 
 
 def late_registration(container: Container) -> LateRegistration | None:

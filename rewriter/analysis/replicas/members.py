@@ -56,6 +56,18 @@ def local_definitions(module: Module, node: ast.AST) -> list[Definition]:
     return []
 
 
+def first_binding(module: Module, node: ast.AST | None) -> Definition | None:
+    """The one assignment of a variable that is otherwise bound only by `+=` and its kin."""
+    scope = module.scope(node).owner(node.id) if isinstance(node, ast.Name) else None
+    if not isinstance(node, ast.Name) or scope is None or scope.parent is None:
+        return None
+    match [b for b in scope.bindings[node.id] if not isinstance(module.parent(b), ast.AugAssign)]:
+        case [binder]:
+            definition = module.flow(binder).definition_at.get(binder)
+            return definition if definition and definition.assigned else None
+    return None
+
+
 def origin(module: Module, node: ast.expr) -> ast.expr:
     """The expression behind a local with one binding, and behind `.to(...)` and its kin."""
     for _ in range(8):

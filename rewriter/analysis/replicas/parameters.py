@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from rewriter.analysis.classes import Class, Method, owner_of_self
+from rewriter.analysis.devices.plans import anchor_for
 from rewriter.analysis.module import Module
-from rewriter.analysis.replicas.members import Members, Unfixable, self_attribute
+from rewriter.analysis.replicas.members import Members, Unfixable, built_class, self_attribute
 from rewriter.analysis.replicas.targets import Targets
 from rewriter.analysis.replicas.uses import How, uses_of
 from rewriter.analysis.replicas.weights import Weight, weights_of
@@ -68,8 +69,34 @@ def _handles_none(module: Module, node: ast.expr) -> bool:
     )
 
 
-def stand_in(lookup: Lookup) -> tuple[str, bool]:
-    """A weight to name in place of the lookup, and whether it surely gives the same result."""
+def stand_in(lookup: Lookup) -> tuple[ast.expr, str, bool]:
+    """What to replace, with what, and whether that surely gives the same result."""
+    module = lookup.members.module
+    if found := _weight(lookup):
+        return lookup.node, *found
+    match read := module.parent(lookup.node):
+        # Only a tensor that the result meets: every weight that is safe to name has been tried.
+        case ast.Attribute(attr="device") if _only_makes_tensors(lookup):
+            device = anchor_for(module, read)
+            if device and not device.startswith("self."):
+                return read, device, True
+    raise Unfixable("the source does not show a weight that every instance has")
+
+
+def _only_makes_tensors(lookup: Lookup) -> bool:
+    """Whether the method moves none of its inputs, which could then arrive on any device."""
+    module = lookup.members.module
+    for node in ast.walk(lookup.method.node):
+        match node:
+            case ast.Call(func=ast.Attribute(attr="to" | "cuda", value=moved)):
+                if not str(built_class(module, moved)).startswith("torch."):
+                    return False
+            case ast.Call(func=ast.Attribute(attr="as_tensor")):
+                return False
+    return not isinstance(module.parent(module.parent(lookup.node)), ast.Return)
+
+
+def _weight(lookup: Lookup) -> tuple[str, bool] | None:
     members = lookup.members
     if members.methods("parameters") or members.methods("named_parameters"):
         raise Unfixable("the class lists its parameters in a way of its own")
@@ -90,7 +117,7 @@ def stand_in(lookup: Lookup) -> tuple[str, bool]:
         # All of a module is on one device, but a part that it was given can have any dtype.
         foreign = "dtype" in needs and any(w.foreign for w in earlier)
         return f"self{weight.path}", not foreign and not _places_parts(members)
-    raise Unfixable("the source does not show a weight that every instance has")
+    return None
 
 
 def _below(weights: list[Weight], prefix: str) -> list[Weight]:

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import ast
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from rewriter.analysis.calls import bind, callers
-from rewriter.analysis.classes import Class, Store
+from rewriter.analysis.classes import Class, Method, Store, owner_of_self
 from rewriter.analysis.flow import Definition
+from rewriter.analysis.module import Module
+from rewriter.analysis.replicas.containers import contents
 from rewriter.analysis.replicas.members import (
     Members,
+    assigned,
     call_of,
     local_definitions,
     self_attribute,
@@ -32,7 +36,9 @@ class Stored:
     name: str
     leaves: dict[Store, list[Target]] = field(default_factory=dict)
     may_be_none: bool = False
+    is_none_implicitly: bool = False  # From `dict.get`, or a helper that returns nothing.
     obstacle: str | None = None  # Why the leaves cannot be replaced.
+    helper_calls: Counter[ast.AST] = field(default_factory=Counter)  # By the helper.
 
     @property
     def members(self) -> Members:
@@ -46,213 +52,207 @@ class Stored:
     def bound(self) -> list[Target]:
         return [leaf for leaf in self.all_leaves if leaf.bound]
 
+    def is_made_once(self, leaf: ast.expr) -> bool:
+        """Whether a leaf outside a store is evaluated only for the one that follows it."""
+        module = self.members.module
+        function = module.function(leaf)
+        if function is None or any(
+            isinstance(n, ast.For | ast.While) for n in module.ancestors(leaf)
+        ):
+            return False
+        returned = isinstance(module.statement(leaf), ast.Return)
+        return function.name == "__init__" or (returned and self.helper_calls[function] == 1)
+
 
 def stored_methods(cls: Class) -> Iterator[Stored]:
     """The attributes to which a class's own methods assign something bound."""
-    nearby = Targets(Members(cls, cls.lineage))
+    nearby = _Tracer(Targets(Members(cls, cls.lineage)))
     for name, stores in cls.stores.items():
         # Subclasses can change the answer, but the search for them is saved for likely cases.
-        if name and any(_is_likely(nearby, store) for store in stores):
-            stored = _Tracer(Targets(Members(cls, cls.family())), name).run(stores)
+        trails = (nearby.follow(value) for value in map(value_of, stores) if name and value)
+        if any(trail.has_methods or any(map(_is_lookup, trail.leaves)) for trail in trails):
+            stored = _Tracer(Targets(Members(cls, cls.family()))).stored(name, stores)
             if stored.bound:
                 yield stored
 
 
-def _is_likely(targets: Targets, store: Store) -> bool:
-    leaves = _Tracer(targets, "").follow(value) if (value := value_of(store)) else []
-    return any(
-        leaf.bound or leaf.kind in (Kind.METHOD, Kind.LOOKUP) or _is_lookup(leaf.node)
-        for leaf in leaves
-    )
+def _is_lookup(leaf: Target) -> bool:
+    return isinstance(leaf.node, ast.Call) and ast.unparse(leaf.node).startswith("getattr(self,")
 
 
-def _is_lookup(node: ast.expr) -> bool:
-    match node:
-        case ast.Call(func=ast.Name(id="getattr"), args=[ast.Name(id="self"), _]):
-            return True
-    return False
+@dataclass
+class _Trail:
+    """The way from a stored value back to its leaves."""
+
+    leaves: list[Target] = field(default_factory=list)
+    # What would carry strings in place of callables: a variable, a helper or a table on `self`.
+    carriers: list[Definition | Method | str] = field(default_factory=list)
+    setters: list[str] = field(default_factory=list)  # Methods that would be passed strings.
+    is_none_implicitly: bool = False
+
+    @property
+    def has_methods(self) -> bool:
+        return any(leaf.bound or leaf.kind in (Kind.METHOD, Kind.LOOKUP) for leaf in self.leaves)
+
+    def add(self, other: _Trail) -> None:
+        self.leaves += other.leaves
+        self.carriers += other.carriers
+        self.setters += other.setters
+        self.is_none_implicitly |= other.is_none_implicitly
 
 
 class _Tracer:
-    def __init__(self, targets: Targets, name: str) -> None:
-        self._targets, self._module = targets, targets.module
-        self._stored = Stored(targets, name)
+    def __init__(self, targets: Targets) -> None:
+        self._targets, self._members, self._module = targets, targets.members, targets.module
         self._visited: set[ast.AST] = set()
         self._open: set[ast.AST] = set()
-        # What will carry strings in place of callables, and so must have no other use.
-        self._variables: list[Definition] = []
-        self._helpers: list[ast.FunctionDef] = []
-        self._tables: list[str] = []
 
-    def run(self, stores: list[Store]) -> Stored:
-        stored, module = self._stored, self._module
+    def stored(self, name: str, stores: list[Store]) -> Stored:
+        stored, whole = Stored(self._targets, name), _Trail()
         for store in stores:
             value = value_of(store)
-            stored.leaves[store] = self.follow(value) if value else []
-            statement = module.statement(store.node)
-            chained = isinstance(statement, ast.Assign) and len(statement.targets) > 1
-            if not value or chained or isinstance(store.node, ast.Call):
-                stored.obstacle = (
-                    f"`{store.method.node.name}` sets it by more than a plain assignment"
-                )
-        stored.may_be_none |= any(leaf.kind is Kind.NONE for leaf in stored.all_leaves)
-        if stored.bound:
-            self._check_carriers()
+            trail = self.follow(value) if value else _Trail()
+            whole.add(trail)
+            stored.leaves[store] = trail.leaves
+            if not value or not assigned(self._module, store.node):
+                stored.obstacle = f"`{store.method.node.name}` does more than assign it"
+        stored.is_none_implicitly = whole.is_none_implicitly
+        explicitly = any(leaf.kind is Kind.NONE for leaf in whole.leaves)
+        stored.may_be_none = explicitly or whole.is_none_implicitly
+        stored.helper_calls.update(c.node for c in whole.carriers if isinstance(c, Method))
+        for carrier in whole.carriers if stored.bound else ():
+            if shared := self._shared(carrier):
+                stored.obstacle = f"it passes through `{shared}`, which has other uses"
+        for setter in whole.setters:
+            if len(self._members.methods(setter)) > 1:
+                stored.obstacle = f"it passes through `{setter}`, which a subclass overrides"
         return stored
 
-    def _check_carriers(self) -> None:
+    def _shared(self, carrier: Definition | Method | str) -> str | None:
+        """The carrier's name, if other code would notice that it carries strings."""
         module = self._module
-        for variable in self._variables:
-            if any(
-                use not in self._visited and not self._ignores_values(use)
-                for use in module.uses(variable)
-            ):
-                self._stored.obstacle = f"it passes through `{variable.name}`, which has other uses"
-        for table in self._tables:
-            uses = uses_of(self._targets.members, table)
-            if any(
-                u.node not in self._visited
-                and not (u.module is module and self._ignores_values(u.node))
-                for u in uses
-            ):
-                self._stored.obstacle = f"it comes from `self.{table}`, which has other uses"
-        for helper in self._helpers:
-            sites = callers(module, helper)
-            overridden = len(self._targets.members.methods(helper.name)) > 1
-            if overridden or not sites or any(site.node not in self._visited for site in sites):
-                self._stored.obstacle = f"it comes from `{helper.name}`, which has other uses"
+        if isinstance(carrier, Method):
+            name, sites = carrier.node.name, callers(module, carrier.node)
+            ours = sites and all(site.node in self._visited for site in sites)
+            return None if ours and len(self._members.methods(name)) == 1 else name
+        reads: list[tuple[Module, ast.expr]]
+        if isinstance(carrier, str):
+            name, reads = carrier, [(u.module, u.node) for u in uses_of(self._members, carrier)]
+        else:
+            name, reads = carrier.name, [(module, use) for use in module.uses(carrier)]
+            if len(getattr(carrier.binder, "targets", ())) > 1:
+                return name
+        return (
+            None
+            if all(read[1] in self._visited or _ignores_values(*read) for read in reads)
+            else name
+        )
 
-    def _ignores_values(self, use: ast.expr) -> bool:
-        """Whether a use of a variable gives the same with strings in place of callables."""
-        module = self._module
-        if classify(module, use) in (How.NONE_TEST, How.TRUTH_TEST):
-            return True
-        is_dict = all(_is_dict(d.assigned) for d in local_definitions(module, use))
-        match module.parent(use):
-            case ast.Compare(ops=[ast.In() | ast.NotIn()]) | ast.Attribute(attr="keys"):
-                return is_dict
-            case ast.Call(
-                func=ast.Name(id="list" | "sorted" | "tuple" | "set") | ast.Attribute(attr="join")
-            ):
-                return is_dict
-            case ast.Call(func=ast.Name(id="len")):
-                return True
-        return any(isinstance(node, ast.Raise) for node in module.ancestors(use))
-
-    def follow(self, node: ast.expr) -> list[Target]:
+    def follow(self, node: ast.expr) -> _Trail:
+        trail = _Trail()
         if node in self._open:
-            return []
+            return trail
         self._open.add(node)
         self._visited.add(node)
-        leaves = self._follow(node)
+        for source in self._sources(node, trail):
+            trail.add(self.follow(source))
         self._open.remove(node)
-        return leaves
+        if trail.has_methods or (trail.leaves and isinstance(node, ast.IfExp | ast.BoolOp)):
+            return trail
+        return _Trail([self._targets.of(node)])  # Nothing behind it needs to change.
 
-    def _follow(self, node: ast.expr) -> list[Target]:
-        if isinstance(node, ast.IfExp):
-            return self.follow(node.body) + self.follow(node.orelse)
-        if isinstance(node, ast.BoolOp) and isinstance(node.op, ast.Or):
-            return [leaf for value in node.values for leaf in self.follow(value)]
-        marks = (
-            len(self._variables),
-            len(self._helpers),
-            len(self._tables),
-            self._stored.may_be_none,
-            self._stored.obstacle,
-        )
-        leaves = [leaf for source in self._sources(node) for leaf in self.follow(source)]
-        if any(leaf.bound or leaf.kind in (Kind.METHOD, Kind.LOOKUP) for leaf in leaves):
-            return leaves
-        # Nothing behind it needs to change, so it is a leaf itself.
-        del self._variables[marks[0] :], self._helpers[marks[1] :], self._tables[marks[2] :]
-        self._stored.may_be_none, self._stored.obstacle = marks[3:]
-        return [self._targets.of(node)]
-
-    def _sources(self, node: ast.expr) -> list[ast.expr]:
+    def _sources(self, node: ast.expr, trail: _Trail) -> list[ast.expr]:
+        """The expressions, one step back, whose value a node can have."""
         match node:
-            case ast.Name() if not self._targets.closure(node):
-                return self._values(node)
+            case ast.IfExp():
+                return [node.body, node.orelse]
+            case ast.BoolOp(op=ast.Or()):
+                return node.values
+            case ast.Name() if not self._targets.closures(node):
+                return self._values(node, trail)
             case ast.Subscript(value=table) if not isinstance(node.slice, ast.Slice):
-                return self._entries(table)
+                return self._entries(table, trail)
             case ast.Call(func=ast.Attribute(value=table, attr="get"), args=[_, *default]):
-                self._stored.may_be_none |= not default
-                return entries + default if (entries := self._entries(table)) else []
+                trail.is_none_implicitly = not default
+                return entries + default if (entries := self._entries(table, trail)) else []
             case ast.Call(func=function) if name := self_attribute(self._module, function):
-                return self._returned(name)
+                return self._returned(name, trail)
         return []
 
-    def _values(self, name: ast.Name) -> list[ast.expr]:
+    def _values(self, name: ast.Name, trail: _Trail) -> list[ast.expr]:
         values = []
         for definition in local_definitions(self._module, name):
-            self._variables.append(definition)
-            if definition.assigned and len(getattr(definition.binder, "targets", [])) < 2:
+            trail.carriers.append(definition)
+            if definition.assigned:
                 values.append(definition.assigned)
             else:
-                self._stored.obstacle = f"`{name.id}` can hold something else as well"
-                values += self._arguments(definition)
+                trail.leaves.append(Target(name, Kind.OTHER))
+                values += self._arguments(definition, trail)
         return values
 
-    def _arguments(self, parameter: Definition) -> list[ast.expr]:
+    def _arguments(self, parameter: Definition, trail: _Trail) -> list[ast.expr]:
         """What the class's own calls of a setter pass for a parameter."""
-        function = self._module.function(parameter.node)
+        function, members = self._module.function(parameter.node), self._members
         if not isinstance(parameter.node, ast.arg) or not function or function.name == "__init__":
             return []
-        members = self._targets.members
-        mentions = (
-            node for method, node in members.mentions(function.name) if method.owner == members.cls
-        )
-        calls = filter(None, (call_of(self._module, node) for node in mentions))
+        own = (node for user, node in members.mentions(function.name) if user.owner == members.cls)
+        calls = filter(None, (call_of(self._module, node) for node in own))
         passed = ((bind(call, function, True) or {}).get(parameter.name) for call in calls)
+        trail.setters.append(function.name)
         return list(filter(None, passed))
 
-    def _entries(self, table: ast.expr) -> list[ast.expr]:
+    def _entries(self, table: ast.expr, trail: _Trail) -> list[ast.expr]:
+        """The values in a display, or in the variable or attribute that is set to one."""
         self._visited.add(table)
-        match table:
-            case ast.Dict() if all(table.keys):
-                return table.values
-            case ast.List() | ast.Tuple():
-                return table.elts
-            case ast.Call(keywords=keywords) if _is_dict(table):
-                return [keyword.value for keyword in keywords]
-            case ast.Attribute() if name := self_attribute(self._module, table):
-                stores = self._targets.members.stores(name)
-                if (
-                    len(stores) == 1
-                    and stores[0].method.owner == self._targets.members.cls
-                    and stores[0].value
-                ):
-                    self._visited.add(stores[0].node)
-                    self._tables.append(name)
-                    return self._entries(stores[0].value) if _is_dict(stores[0].value) else []
-            case ast.Name():
-                tables = [
-                    self._entries(v) if not isinstance(v, ast.Name) else []
-                    for v in self._values(table)
-                ]
-                return [entry for entries in tables for entry in entries] if all(tables) else []
-        return []
-
-    def _returned(self, name: str) -> list[ast.expr]:
-        method = self._targets.members.cls.methods.get(name)
-        if method is None or not isinstance(method.node, ast.FunctionDef):
-            return []
-        self._helpers.append(method.node)
-        returns = [
-            node
-            for node in ast.walk(method.node)
-            if isinstance(node, ast.Return) and self._module.function(node) is method.node
-        ]
-        self._stored.may_be_none |= not all(r.value for r in returns) or _falls_through(
-            method.node.body
+        displays = [table]
+        if isinstance(table, ast.Name):
+            definitions = local_definitions(self._module, table)
+            trail.carriers += definitions
+            displays = [definition.assigned or table for definition in definitions]
+        elif name := self_attribute(self._module, table):
+            match self._members.stores(name):
+                case [store] if store.method.owner == self._members.cls and store.value:
+                    self._visited.add(store.node)
+                    trail.carriers.append(name)
+                    displays = [store.value]
+        found = [contents(self._module, display) for display in displays]
+        return (
+            [entry for _, entries in found for entry in entries]
+            if all(shape for shape, _ in found)
+            else []
         )
-        return [node.value for node in returns if node.value]
+
+    def _returned(self, name: str, trail: _Trail) -> list[ast.expr]:
+        method = self._members.cls.methods.get(name)
+        if method is None or not isinstance(function := method.node, ast.FunctionDef):
+            return []
+        returns = (node for node in ast.walk(function) if isinstance(node, ast.Return))
+        values = [node.value for node in returns if self._module.function(node) is function]
+        trail.carriers.append(method)
+        trail.is_none_implicitly = not all(values) or _falls_through(function.body)
+        return list(filter(None, values))
 
 
-def _is_dict(node: ast.expr | None) -> bool:
-    match node:
-        case ast.Call(func=ast.Name(id="dict"), args=[], keywords=keywords):
-            return all(keyword.arg for keyword in keywords)
-    return isinstance(node, ast.Dict)
+def _ignores_values(module: Module, use: ast.expr) -> bool:
+    """Whether a use of a variable or table gives the same with strings in place of callables."""
+    if classify(module, use) in (How.NONE_TEST, How.TRUTH_TEST):
+        return True
+    displays = [d.assigned for d in local_definitions(module, use)]
+    if owner := owner_of_self(module, getattr(use, "value", use)):
+        displays = [store.value for store in owner.stores.get(getattr(use, "attr", ""), [])]
+    is_dict = bool(displays) and all(contents(module, d)[0] == "dict" for d in displays)
+    match module.parent(use):
+        case (
+            ast.Compare(ops=[ast.In() | ast.NotIn()])
+            | ast.Attribute(attr="keys")
+            | ast.Call(
+                func=ast.Name(id="list" | "sorted" | "tuple" | "set") | ast.Attribute(attr="join")
+            )
+        ) if is_dict:
+            return True
+        case ast.Call(func=ast.Name(id="len")):
+            return True
+    return any(isinstance(node, ast.Raise) for node in module.ancestors(use))
 
 
 def _falls_through(block: list[ast.stmt]) -> bool:

@@ -6,9 +6,8 @@ import ast
 import enum
 import re
 from dataclasses import dataclass
-from functools import cached_property
 
-from rewriter.analysis.classes import Class, method_of, owner_of_self
+from rewriter.analysis.classes import Class, owner_of_self
 from rewriter.analysis.flow import definitions
 from rewriter.analysis.replicas.members import (
     Holds,
@@ -19,9 +18,10 @@ from rewriter.analysis.replicas.members import (
     self_attribute,
 )
 from rewriter.analysis.replicas.reach import method_reaches_state, reaches_state
-from rewriter.analysis.replicas.uses import How, uses_of
+from rewriter.analysis.replicas.uses import How, Use, uses_of
 
 Closure = ast.Lambda | ast.FunctionDef
+_CHANGING = ("add_module", "append", "extend", "insert", "pop", "update")
 
 
 class Kind(enum.Enum):
@@ -53,8 +53,8 @@ class Targets:
         members, module = self.members, self.module
         if isinstance(node, ast.Constant) and node.value is None:
             return Target(node, Kind.NONE)
-        if closure := self.closure(node):
-            return Target(node, Kind.CLOSURE, self._closure_is_bound(closure))
+        if closures := self.closures(node):
+            return Target(node, Kind.CLOSURE, any(map(self._closure_is_bound, closures)))
         if (name := self_attribute(module, node)) and members.is_method(name):
             return Target(node, Kind.METHOD, method_reaches_state(members, name))
         if isinstance(node, ast.Attribute) and self._is_child_method(node):
@@ -77,13 +77,13 @@ class Targets:
         bound = not own and any(self.of(argument).bound for argument in arguments)
         return Target(call, Kind.WRAPPED if bound else Kind.OTHER, bound)
 
-    def closure(self, node: ast.expr) -> Closure | None:
+    def closures(self, node: ast.expr) -> list[Closure]:
+        """The lambda itself, or the nested functions if a name can be nothing else."""
         if isinstance(node, ast.Lambda):
-            return node
-        match local_definitions(self.module, node):
-            case [definition] if isinstance(definition.node, ast.FunctionDef):
-                return definition.node
-        return None
+            return [node]
+        binders = [definition.node for definition in local_definitions(self.module, node)]
+        found: list[Closure] = [b for b in binders if isinstance(b, ast.FunctionDef)]
+        return found if len(found) == len(binders) else []
 
     def captured(self, closure: ast.AST) -> list[ast.Name]:
         """The closure's reads of the variables around it, `self` aside."""
@@ -112,12 +112,6 @@ class Targets:
         shared = any(module.scope(binder).frame is not module.scope(at) for binder in binders)
         return not in_loop and not shared and self.members.holds(module, name) is Holds.PLAIN
 
-    def require_single_use(self, closure: Closure, leaf: ast.expr) -> None:
-        if isinstance(closure, ast.FunctionDef):
-            definition = self.module.flow(closure).definition_at[closure]
-            if self.module.uses(definition) != [leaf]:
-                raise Unfixable(f"`{closure.name}` has other uses")
-
     def _closure_is_bound(self, closure: Closure) -> bool:
         if closure in self._open:
             return False
@@ -129,35 +123,28 @@ class Targets:
         self._open.remove(closure)
         return bound
 
-    def alias(self, node: ast.expr) -> ast.expr:
+    def alias(self, node: ast.expr, surely_child: bool = True) -> ast.expr:
         """The `self.name` that a variable is known to equal, or else the node itself."""
         match local_definitions(self.module, node):
+            case [definition] if definition.assigned and self._is_own(definition.assigned):
+                return definition.assigned
             case [definition]:
-                if (
-                    definition.assigned
-                    and _root(definition.assigned)
-                    and self._is_own(definition.assigned)
-                ):
-                    return definition.assigned
                 statements = [self.module.parent(use) for use in self.module.uses(definition)]
                 for statement in (definition.binder, *statements):
                     for target in statement.targets if isinstance(statement, ast.Assign) else ():
                         name = self_attribute(self.module, target)
                         if (
                             name
-                            and self.members.may_be_registered(name)
                             and self._always_runs(statement, definition.node)
+                            and (not surely_child or self.members.may_be_registered(name))
                         ):
                             return target
         return node
 
     def _always_runs(self, statement: ast.AST, beside: ast.AST) -> bool:
-        block = (
-            self.module.block(self.module.statement(beside))
-            if not isinstance(beside, ast.arg)
-            else []
-        )
-        return statement in block or isinstance(self.module.parent(statement), ast.FunctionDef)
+        if isinstance(self.module.parent(statement), ast.FunctionDef):
+            return True
+        return statement in self.module.block(self.module.statement(beside))
 
     def _is_own(self, node: ast.expr) -> bool:
         root = _root(node)
@@ -194,10 +181,23 @@ class Targets:
         if owner_of_self(self.module, node.value):
             return False
         if child := self.members_of(node.value):
-            if child.methods(node.attr):
-                return child.is_method(node.attr)
-        # On a class that is out of sight, any other name can be a layer, as `vgg.features` is.
-        return node.attr.startswith(("forward", "__call__")) and self.is_state(node.value)
+            return bool(child.methods(node.attr)) and child.is_method(node.attr)
+        # On a class that is out of sight, another name can be a layer, as `vgg.features` is.
+        if node.attr.startswith(("forward", "__call__")):
+            return self.is_state(node.value)
+        name = self_attribute(self.module, self.alias(node.value, surely_child=False))
+        if (
+            not name
+            or self.members.attribute_holds(name) is Holds.PLAIN
+            or self.members.child_class(name)
+        ):
+            return False
+        classes = [Class.at(self.module, other) for other in self.module.nodes(ast.ClassDef)]
+        having = [cls for cls in classes if node.attr in cls.methods or node.attr in cls.stores]
+        having = [cls for cls in having if cls != self.members.cls]
+        return bool(having) and all(
+            cls.is_module and Members(cls, cls.lineage).is_method(node.attr) for cls in having
+        )
 
     def _child_method_is_bound(self, node: ast.Attribute) -> bool:
         child = self.members_of(node.value)
@@ -208,26 +208,27 @@ class Targets:
         members = self.members_of(receiver)
         if members is None:
             return None
-        pattern = re.compile(self._pattern(name))
+        fits = re.compile(self._pattern(name)).fullmatch
         methods = {
             method.node.name
             for method in members.all_methods()
-            if pattern.fullmatch(method.node.name) and not is_property(method)
+            if fits(method.node.name) and not is_property(method)
+            if method.node.name != "forward" and not method.node.name.endswith("__")
         }
         layers = {
             attribute
             for cls in members.relatives
-            for attribute in cls.stores
-            if attribute and pattern.fullmatch(attribute)
-            if members.attribute_holds(attribute) is not Holds.PLAIN
+            for attribute, stores in cls.stores.items()
+            if fits(attribute) and attribute and members.may_be_registered(attribute)
+            if not any(store.value and name in ast.walk(store.value) for store in stores)
         }
-        if pattern.pattern == ".*":
-            # Any name fits, so go by what the class has no other way to reach.
-            methods = {m for m in methods if m != "forward" and not m.startswith("__")}
-            layers = {layer for layer in layers if not _is_read(members, layer)}
-            if all(_is_read(members, method) for method in methods):
-                return None
-        if not methods or layers or members.stores(""):
+        # Where the name fits both kinds, go by what the class has no other way to reach.
+        if layers and (
+            not all(_is_read(members, n) for n in layers)
+            or all(_is_read(members, n) for n in methods)
+        ):
+            return None
+        if not methods or members.stores(""):
             return None
         return any(method_reaches_state(members, method) for method in methods)
 
@@ -270,34 +271,48 @@ class Targets:
             return text
         if not self.is_state(node) and self.of(self.alias(node)).kind is not Kind.METHOD:
             return None
-        match alias := self.alias(node):
-            case ast.Attribute() if self_attribute(self.module, alias):
-                self.require_fixed(alias.attr, node)
-                return f"self.{alias.attr}"
-            case ast.Attribute():
-                return f"{self.spell(alias.value)}.{alias.attr}"
-            case ast.Subscript():
-                if isinstance(alias.slice, ast.UnaryOp):
-                    raise Unfixable(f"`{text}` is another layer once its container grows")
-                return f"{self.spell(alias.value)}[{self.module.source.segment(alias.slice)}]"
-        return None
+        return self._path(node)
 
-    def require_fixed(self, name: str, read: ast.expr) -> None:
-        function = self.module.function(read)
-        here = method_of(self.module, function) if function else None
-        for use in uses_of(self.members, name):
-            if use.how is not How.ASSIGN:
-                continue
-            method = use.method
-            if use.owner in self._lineage and method and self.members.builds(method):
-                aliased = isinstance(read, ast.Name) and len(self.members.stores(name)) == 1
-                if aliased or method != here or use.node.lineno <= read.lineno:
-                    continue
-            raise Unfixable(f"{use.place} replaces `{name}`, and the stored one would stay in use")
+    def _path(self, node: ast.expr) -> str:
+        alias = self.alias(node, surely_child=False)
+        if isinstance(alias, ast.Attribute) and self_attribute(self.module, alias):
+            self.require_fixed(alias)
+            return f"self.{alias.attr}"
+        if isinstance(alias, ast.Attribute):
+            return f"{self._path(alias.value)}.{alias.attr}"
+        assert isinstance(alias, ast.Subscript)
+        if root := _root(alias):
+            self.require_complete(root)
+        return f"{self._path(alias.value)}[{self.module.source.segment(alias.slice)}]"
 
-    @cached_property
-    def _lineage(self) -> list[Class]:
-        return self.members.cls.lineage
+    def require_fixed(self, mention: ast.Attribute) -> None:
+        """Raise `Unfixable` unless an attribute holds for good what it held at this mention."""
+        members, name = self.members, mention.attr
+        for use in uses_of(members, name):
+            if use.how is How.ASSIGN and not self._comes_before(use, mention):
+                raise Unfixable(f"{use.place} replaces `{name}`, and the old one would stay in use")
+
+    def require_complete(self, mention: ast.Attribute) -> None:
+        """Raise `Unfixable` if a container of layers can change after this mention."""
+        for use in uses_of(self.members, mention.attr):
+            parent = use.module.parent(use.node)
+            assigns = isinstance(parent, ast.Subscript) and not isinstance(parent.ctx, ast.Load)
+            if (assigns or getattr(parent, "attr", "") in _CHANGING) and not self._comes_before(
+                use, mention
+            ):
+                raise Unfixable(f"{use.place} changes the layers in `{mention.attr}`")
+
+    def _comes_before(self, use: Use, mention: ast.Attribute) -> bool:
+        """Whether a use runs only during construction, and never after the mention."""
+        members, method = self.members, use.method
+        if method is None or use.owner not in members.cls.lineage or not members.builds(method):
+            return False
+        if method.node not in self.module.ancestors(mention):
+            return use.owner != members.cls or len(members.stores(mention.attr)) == 1
+        loops = (n for n in self.module.ancestors(use.node) if isinstance(n, ast.For | ast.While))
+        return use.node.lineno <= mention.lineno and set(loops).isdisjoint(
+            self.module.ancestors(mention)
+        )
 
 
 def _root(node: ast.expr) -> ast.Attribute | None:

@@ -129,6 +129,20 @@ def pickles_models(members: Members) -> bool:
     )
 
 
+def has_computed_access(members: Members) -> bool:
+    """Whether code beside the class gets or sets attributes by names that it is given."""
+    module = members.module
+    for call in module.nodes(ast.Call):
+        match call:
+            case ast.Call(
+                func=ast.Name(id="getattr" | "setattr" as how), args=[owner, ast.Name(), *_]
+            ):
+                is_outside = how == "setattr" or not owner_of_self(module, owner)
+                if is_outside and _may_be_instance(members, module, owner):
+                    return True
+    return False
+
+
 def scripts_models(members: Members) -> bool:
     """Whether the project hands anything to TorchScript's compiler."""
     return members.module.project.contains(r"\bjit(\.| import .*)(script|export|is_scripting)\b")

@@ -14,8 +14,8 @@ from rewriter.analysis.replicas.members import (
     Holds,
     Members,
     built_class,
+    first_binding,
     is_buffer,
-    local_definitions,
     origin,
     self_attribute,
     value_of,
@@ -162,14 +162,15 @@ def _of_container(module: Module, call: ast.Call, sequential: bool, depth: int) 
             pass
         case _:
             return _of_items(module, call.args, depth)
-    display = origin(module, items)
+    variable = first_binding(module, items)
+    display = (variable and variable.assigned) or items
     shape, elements = contents(module, display)
     grown = [_UNKNOWN] if display is not items else []  # A variable may have gained more.
     match display:
         case ast.ListComp() | ast.GeneratorExp():
             return _repeated(_of_value(module, display.elt, depth)) + grown
-        case ast.List(elts=[]) if definitions := local_definitions(module, items):
-            return _of_appended(module, definitions[0].binder, depth)
+        case ast.List(elts=[]) if variable:
+            return _of_appended(module, variable.binder, depth)
         case ast.Dict(keys=keys) if not sequential and all(
             isinstance(k, ast.Constant) for k in keys
         ):

@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 import itertools
 
-from codemods._options import Names, rebind
-from codemods._replicas import Rewrite
+from codemods._replicas.closures import take_self
+from codemods._replicas.findings import Rewrite
 from rewriter.analysis.replicas.containers import (
     Container,
     LateRegistration,
@@ -15,10 +15,12 @@ from rewriter.analysis.replicas.containers import (
     only_reads,
     registered_as,
     registration,
+    varies_with_loops,
 )
-from rewriter.analysis.replicas.members import Holds, Unfixable, self_attribute, value_of
+from rewriter.analysis.replicas.members import Unfixable, self_attribute, value_of
+from rewriter.analysis.replicas.names import Names
 from rewriter.analysis.replicas.targets import Kind
-from rewriter.analysis.replicas.uses import Use, pickles_models, uses_of
+from rewriter.analysis.replicas.uses import Use, pickles_models
 from rewriter.source.branches import (
     edited,
     has_multiline_string,
@@ -29,10 +31,10 @@ from rewriter.source.branches import (
     quoted,
     remove,
     replace_simple,
+    retarget,
 )
 from rewriter.source.edits import Edit
 from rewriter.source.statements import stands_alone
-from rewriter.source.text import Span
 
 # How an element is kept, and the expression that turns `{0}` back into it.
 _NAME = "getattr(self, {0})"
@@ -130,10 +132,10 @@ class AsProperty:
                     if d
                 )
             case ast.Name():
-                return self._targets.closure(node) is None
+                return self._targets.closures(node) == []
             case ast.Attribute() | ast.Subscript() if self._targets.spell(node):
                 return True
-            case ast.Attribute():
+            case ast.Attribute() | ast.Subscript():
                 return False
             case ast.comprehension(iter=over) if not isinstance(
                 over, ast.Call | ast.Tuple | ast.List
@@ -216,6 +218,8 @@ class AsProperty:
                     same = not isinstance(node, ast.NamedExpr)
             if not same:
                 raise Unfixable("the name under which an element is registered cannot be repeated")
+        if not varies_with_loops(self._module, name):
+            raise Unfixable("several elements are registered under one name")
         return self._source.segment(name)
 
     def _recorded(self) -> list[str]:
@@ -242,16 +246,10 @@ class AsProperty:
         kept = f"self.{self._names.fresh(self._name, 'names' if word == 'name' else 'entries')}"
         for node in (*(store.node for store in container.stores), *container.writes):
             if self_attribute(self._module, node):
-                self.edits.append(Edit(self._target_span(node), kept))
+                self.edits.append(retarget(source, self._module.statement(node), node, kept))
         if any(source.comments(edit.span) for edit in self.edits):
             raise Unfixable("a comment in it would be lost")
         return self._rebuilt(element, pattern, kept)
-
-    def _target_span(self, node: ast.expr) -> Span:
-        """A target with its annotation, which would no longer be true."""
-        parent = self._module.parent(node)
-        end = parent.annotation if isinstance(parent, ast.AnnAssign) else node
-        return Span(self._source.span(node).start, self._source.span(end).end)
 
     def _rebuilt(self, element: str, pattern: str, kept: str) -> list[str]:
         if "dict" in self._container.shapes:
@@ -276,24 +274,17 @@ class AsProperty:
             for leaf in leaves
             for n in self._between(leaf, column)
         )
-        rebinds = any(targets.closure(leaf) and targets.of(leaf).bound for leaf in leaves)
+        rebinds = any(targets.closures(leaf) and targets.of(leaf).bound for leaf in leaves)
         for leaf in leaves:
-            closure = targets.closure(leaf)
+            closure = targets.closures(leaf)
             if name := self._name_of(leaf):
                 self.edits.append(Edit(source.span(leaf), name))
                 forms.add(_NAME)
             elif closure and rebinds:
-                self._targets.require_single_use(closure, leaf)
-                self.edits += rebind(targets, closure)
+                self.edits += take_self(targets, leaf)
                 forms.add(_FUNCTION)
-            elif (
-                targets.of(leaf).bound
-                or targets.is_state(leaf)
-                or self._members.holds(self._module, leaf) is Holds.REGISTERED
-            ):
-                raise Unfixable(
-                    f"`{source.segment(leaf).partition('(')[0]}` has no name of its own on the module"
-                )
+            elif targets.of(leaf).bound or targets.is_state(leaf):
+                raise Unfixable(f"`{ast.unparse(leaf)[:40]}` has no name of its own on the module")
             else:
                 forms.add(_PLAIN)
         ambiguous = _NAME in forms and any(
@@ -312,7 +303,7 @@ class AsProperty:
         return path[: next(n for n, node in enumerate(path) if node in elements) + 1]
 
     def _after_registration(self, late: LateRegistration) -> list[str]:
-        """The container stays a variable of the constructor, and the property reads the children."""
+        """The container becomes a variable, and the property reads the registered children."""
         module, source, container = self._module, self._source, self._container
         function, statement = self._store.method.node, self._module.statement(self._store.node)
         end = source.span(late.statement).end
@@ -348,13 +339,8 @@ class AsProperty:
         if isinstance(late.statement, ast.Assign):
             holder = late.statement.targets[0]
             assert isinstance(holder, ast.Attribute)
-            self._targets.require_fixed(holder.attr, holder)
-            if any(
-                not isinstance(u.node, ast.Attribute)
-                or getattr(u.module.parent(u.node), "attr", "") in _GROWING
-                for u in uses_of(self._members, holder.attr)
-            ):
-                raise Unfixable(f"`{holder.attr}` can gain layers that it would not")
+            self._targets.require_fixed(holder)
+            self._targets.require_complete(holder)
             self._adds_state = False
             return [f"{shape}(self.{holder.attr}{'.items()' if shape == 'dict' else ''})"]
         return self._named_in_loop(late, late.statement)
@@ -381,6 +367,3 @@ class AsProperty:
         self.edits.append(insert_before(source, loop, [f"{kept} = {'{}' if is_dict else '[]'}"]))
         self.edits.append(insert_before(source, step, [record]))
         return self._rebuilt(_NAME.format("name"), "name", kept)
-
-
-_GROWING = ("append", "extend", "insert", "add_module", "update", "pop")

@@ -33,9 +33,19 @@ def in_modules(
     for node in module.examine(module.nodes(ast.ClassDef)):
         cls = Class.at(module, node)
         try:
-            yield from list(find(cls)) if cls.is_module else ()
+            yield from list(_one_removal(find(cls))) if cls.is_module else ()
         except UnreadableProject as error:
             yield Skip(module.source.span(node), str(error))
+
+
+def _one_removal(findings: Iterable[Finding]) -> Iterator[Finding]:
+    """Two fixes that each remove a statement could empty a block, so one waits for a round."""
+    removed = False
+    for found in findings:
+        removes = found.grade is Grade.SAFE and any(e.text[:1] in ("", "#") for e in found.edits)
+        if not (removes and removed):
+            yield found
+        removed |= removes
 
 
 def finding(

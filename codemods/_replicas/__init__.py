@@ -1,0 +1,1 @@
+"""The rewrites behind `stored-method` and `replica-hazard`."""
