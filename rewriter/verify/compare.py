@@ -17,6 +17,7 @@ HALF_EPSILON = torch.finfo(torch.float16).eps
 _DOUBLE_EPSILON = 1e-12
 # How much further than a nudge of its inputs moved the old code the new code may be.
 _NUDGE_FACTOR = 4
+_GRADIENT = "the gradient of"
 
 
 class Differs(Exception):
@@ -33,6 +34,7 @@ class Rounding:
 
     epsilon: float = 0.0  # That of the least precise value that it computed.
     magnitude: float = 0.0  # That of terms which may have cancelled.
+    steepest: float = 0.0  # The same in the backward pass.
     nudged: Sequence[Record] = ()  # Its runs on inputs a few units in the last place away.
 
 
@@ -64,7 +66,8 @@ def compare(
         # A missing gradient counts as zeros.
         after = news.get(what, torch.zeros_like(before))
         nudged = [run[what] for run in others if what in run and run[what].shape == before.shape]
-        error = _compare_values(what, before, after, epsilon, rounding.magnitude, nudged)
+        magnitude = max(rounding.magnitude, rounding.steepest if what.startswith(_GRADIENT) else 0)
+        error = _compare_values(what, before, after, epsilon, magnitude, nudged)
         largest = max(largest, error)
     if not old.gradients and not old.backward_error:
         for path, gradient in new.gradients.items():
@@ -136,7 +139,7 @@ def _numbers(run: Record, paths: Sequence[str]) -> Iterator[tuple[str, Tensor]]:
         elif _is_number(value):
             yield f"`{path}`", torch.from_numpy(np.array(value))
     for path, gradient in run.gradients.items():
-        yield f"the gradient of `{path}`", gradient
+        yield f"{_GRADIENT} `{path}`", gradient
 
 
 def _widened(values: Tensor) -> Tensor:
@@ -164,7 +167,7 @@ def _compare_values(
         wide = _widened(old)
         gap = _gap(wide, _widened(new))
         # Half precision overflows on the way where a wider computation does not.
-        if what.startswith("the gradient") or epsilon >= HALF_EPSILON:
+        if what.startswith(_GRADIENT) or epsilon >= HALF_EPSILON:
             gap = gap.masked_fill(~wide.isfinite(), 0)
         finite = wide.abs().nan_to_num(0, 0)
         # A few huge entries, such as a mask's -1e9, must not hide errors in the others.

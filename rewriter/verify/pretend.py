@@ -187,6 +187,16 @@ def _is_batch_sizes(value: Any) -> bool:
 class PretendDevices(TorchFunctionMode):
     """While active, `cuda:N` is accepted for any N, and `cuda` means `cuda:0`."""
 
+    def __enter__(self) -> PretendDevices:
+        # Recurrent layers would hand their CPU weights to cuDNN, on a machine that has it.
+        self._cudnn, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, False
+        super().__enter__()
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        torch.backends.cudnn.enabled = self._cudnn
+        super().__exit__(*error)
+
     def __torch_function__(
         self,
         func: Any,

@@ -84,7 +84,6 @@ def compiled(node: ast.Module | ast.expr) -> CodeType:
 class Condition:
     def __init__(self, node: ast.expr) -> None:
         self.text, self.names = ast.unparse(node), names_in(node)
-        self.constants = [n.value for n in ast.walk(node) if isinstance(n, ast.Constant)]
         self._code = compiled(node)
 
     @classmethod
@@ -192,6 +191,12 @@ class Program:
         start, end = (first or 0, left or 0), (last or 0, right or 0)
         names = [node.id for node in self._names if start <= (node.lineno, node.col_offset) < end]
         return tuple(frame.tb_lasti for frame in frames), names
+
+
+def is_own_assertion(error: BaseException) -> bool:
+    """Whether an `assert` of the code itself failed, and not one inside torch."""
+    *_, innermost = _frames(error)
+    return isinstance(error, AssertionError) and innermost.tb_frame.f_code.co_filename == _FILENAME
 
 
 def _frames(error: BaseException) -> Iterator[TracebackType]:

@@ -10,14 +10,16 @@ from collections.abc import Iterator
 from rewriter.verify.space import GRAD, SEED, Knob, Plan, Slot, symbols_in
 from rewriter.verify.trial import Attempt, Bench
 
-_ATTEMPTS = 1500
+_ATTEMPTS = 3000
+_WORK = 100_000
 _PATIENCE = 100  # Attempts with no progress before it starts again.
 _REPAIRS = 5
+_RANK_STEPS = (-2, -1, -1, -1, 1, 1, 1, 2, 2, 3, 4)
 _SIZES = (1, 2, 2, 3, 3, 4, 4, 5, 6, 8, 9, 12)
 # Words in an error that make one aspect of the inputs the likely cause.
 _SYMPTOMS = {
-    "rank": r"[Dd]imension(?! \d)|too many ind|\d-?[dD]\b|matri|ambiguous|[Ss]calar|dim\(|len\(|"
-    r"single element|one element|expand|broadcast|unpack|subscriptable|not iterable",
+    "rank": r"[Dd]imension(?! \d)|too many ind|\d-?[dD]\b|matri|ambiguous|[Ss]calar|dim\(|ndim|"
+    r"len\(|single element|one element|expand|broadcast|unpack|subscriptable|not iterable",
     "size": r"out of|size|shape|repeat|unpack|too long|does not hold|length|empty|no inputs",
     "dtype": r"dtype|[Tt]ype |integer|indices|not implemented|Long|Bool|Float",
     "kind": r"AttributeError|TypeError|isinstance|is_tensor",
@@ -26,11 +28,17 @@ _SYMPTOMS = {
 }
 
 
+def _numbers_in(text: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\b\d+\b", text)]
+
+
 class Search:
     def __init__(self, bench: Bench) -> None:
         self._bench, self._space = bench, bench.space
         self._random = random.Random(0)
         self.failures: Counter[str] = Counter()
+        self._work = 0
+        self._stated = set(_numbers_in(repr(bench.job)))
 
     def find(self) -> Attempt | None:
         """Climb towards a run that goes round its loops and returns."""
@@ -39,7 +47,7 @@ class Search:
         for _ in range(_ATTEMPTS):
             if current.iterated:
                 return current
-            if current.failure.startswith("NameError"):
+            if current.failure.startswith("NameError") or self._work > _WORK:
                 return None
             if (stuck := stuck + 1) > _PATIENCE:
                 current, stuck = first, 0
@@ -56,6 +64,7 @@ class Search:
     def _attempt(self, plan: Plan) -> Attempt:
         attempt = self._bench.attempt(plan, insist=True)
         self.failures[attempt.failure] += 1
+        self._work += attempt.work
         return attempt
 
     def _suspects(self, attempt: Attempt) -> tuple[list[Slot], list[Knob], list[Knob]]:
@@ -75,10 +84,10 @@ class Search:
         (aspect,) = self._random.choices(list(_SYMPTOMS), weights)
         some = pick([slots, *[[slot] for slot in slots * 2]])
         if aspect == "rank" and ranks:
-            return space.reranked(plan, pick([ranks, *[[r] for r in ranks]]), pick([-1, 1, 1, 2]))
+            return space.reranked(plan, pick([ranks, *[[r] for r in ranks]]), pick(_RANK_STEPS))
         if aspect == "size" and sizes:
-            quoted = [int(number) for number in re.findall(r"\b\d+\b", attempt.failure)]
-            quoted += [number for number in attempt.constants if type(number) is int]
+            # A large number in an error is worth a try only if the job has it too.
+            quoted = [n for n in _numbers_in(attempt.failure) if n <= 30 or n in self._stated]
             near = [n + more for n in quoted for more in (0, 0, 1) if 0 < n <= 4096]
             one = [pick(sizes)]
             shaped = space.sizes_of(space.shaped(some, plan), plan)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import math
-from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -24,7 +23,14 @@ from rewriter.verify.compare import (
 )
 from rewriter.verify.job import Job
 from rewriter.verify.pretend import PretendDevices, tensors_in
-from rewriter.verify.program import BUILTINS, Condition, Program, Trace, environment
+from rewriter.verify.program import (
+    BUILTINS,
+    Condition,
+    Program,
+    Trace,
+    environment,
+    is_own_assertion,
+)
 from rewriter.verify.record import Array, Record, record
 from rewriter.verify.space import AUTOCAST, GRAD, SEED, SHARED, Plan, Space
 from rewriter.verify.usage import Usages
@@ -36,6 +42,10 @@ _NUDGES = 6
 _RETRIES_IN_HALF = 2
 
 
+class RuledOut(Exception):
+    """An `assert` of the new code does not admit the inputs."""
+
+
 @dataclass
 class Attempt:
     """What the old code did with a plan."""
@@ -44,13 +54,18 @@ class Attempt:
     trace: Trace
     progress: tuple[Any, ...] = ()  # Greater for one that got further.
     failure: str = ""
+    elements: int = 0  # Of all inputs together.
     suspects: list[str] = field(default_factory=list)  # Names that have to do with the failure.
-    constants: list[Any] = field(default_factory=list)  # Those of a condition that did not hold.
     record: Record | None = None
     iterated: bool = False
     fast: bool = False  # The guard and the assertions of the new code hold.
     kept: list[str] = field(default_factory=list)  # Results that are still the input itself.
     written: list[str] = field(default_factory=list)
+
+    @property
+    def work(self) -> int:
+        """Its cost in statements run. Budgets are counts, so no verdict depends on the clock."""
+        return self.trace.reached.total() + self.trace.trips.total() + self.elements // 500
 
 
 class _Spy(TorchFunctionMode):
@@ -60,6 +75,7 @@ class _Spy(TorchFunctionMode):
         super().__init__()
         self.epsilon = 0.0
         self.convolves = False
+        self.steepest = 0.0  # The largest gradient of any value.
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
@@ -67,7 +83,17 @@ class _Spy(TorchFunctionMode):
             self.epsilon = max(self.epsilon, epsilon_of(tensor.dtype))
             is_convolution = getattr(func, "__name__", "").startswith("conv")
             self.convolves |= is_convolution and tensor.dtype == torch.float32
+            if tensor.grad_fn is not None:
+                tensor.register_hook(self._note_gradient)
         return result
+
+    def _note_gradient(self, gradient: Tensor | None) -> None:
+        if gradient is not None:
+            self.steepest = max(self.steepest, _largest(gradient))
+
+
+def _largest(tensor: Tensor) -> float:
+    return float(tensor.detach().abs().nan_to_num(0, 0).max()) if tensor.numel() else 0.0
 
 
 class Bench:
@@ -101,6 +127,7 @@ class Bench:
             except Exception as error:
                 attempt.failure = f"no inputs can be made: {first_line(error)}"
                 return attempt
+            attempt.elements = builder.elements
             given = [c.holds(self._names | inputs | builder.symbols) for c in self._given]
             wanted = [c.holds(self._names | inputs) for c in self._wanted]
             attempt.fast = all(wanted)
@@ -111,7 +138,7 @@ class Bench:
             else:
                 unmet = (self._given + self._wanted)[met.index(False)]
                 attempt.failure = f"`{unmet.text}` does not hold"
-                attempt.suspects, attempt.constants = unmet.names, unmet.constants
+                attempt.suspects = unmet.names
         return attempt
 
     def _run_old(self, attempt: Attempt, inputs: dict[str, Any]) -> None:
@@ -136,20 +163,14 @@ class Bench:
         """The largest error, or None if the new code rules the inputs out. Raises `Differs`."""
         try:
             return self._check(attempt, _RETRIES_IN_HALF)
-        except AssertionError:
+        except RuledOut:
             return None
         except Differs as difference:
             raise Differs(f"{difference} ({self._describe(attempt.plan)})") from None
 
     def _check(self, attempt: Attempt, retries: int) -> float:
         assert attempt.record is not None
-        try:
-            new = self._rerun(self.new, attempt.plan)
-        except AssertionError:
-            raise
-        except Exception as error:
-            raise Differs(f"the new code raises {first_line(error)}") from error
-        old = attempt.record
+        old, new = attempt.record, self._run_new(attempt.plan)
         if attempt.plan[GRAD] == "all":
             old = _without_grad_flags(old)  # They may come from a buffer that is rightly dropped.
         try:
@@ -159,16 +180,27 @@ class Bench:
         try:
             return compare(old, new, rounding, ignore=attempt.kept)
         except ValuesDiffer:
-            if rounding.epsilon < HALF_EPSILON or not retries:
-                raise
             # In half precision, rounding flips a comparison now and then. A fault recurs.
-            again = self.attempt(attempt.plan | {SEED: attempt.plan[SEED] + 1000})
-            if again.record is not None:
-                try:
+            if rounding.epsilon >= HALF_EPSILON and retries and (again := self._reseeded(attempt)):
+                with suppress(ValuesDiffer):
                     return self._check(again, retries - 1)
-                except ValuesDiffer:
-                    pass
             raise
+
+    def _run_new(self, plan: Plan) -> Record:
+        try:
+            return self._rerun(self.new, plan)
+        except Exception as error:
+            if is_own_assertion(error):
+                raise RuledOut from error
+            raise Differs(f"the new code raises {first_line(error)}") from error
+
+    def _reseeded(self, attempt: Attempt) -> Attempt | None:
+        plan = attempt.plan | {SEED: attempt.plan[SEED] + 1000}
+        if self.attempt(_on_host(plan)).record is None:
+            return None
+        self._run_new(_on_host(plan))
+        again = self.attempt(plan)
+        return again if again.record else None
 
     def check_convolutions(self, plan: Plan) -> None:
         """cuDNN picks TF32 by size, so small trials would miss it even on a GPU."""
@@ -183,34 +215,31 @@ class Bench:
     def _rounding(self, plan: Plan) -> Rounding:
         spy = _Spy()
         self._rerun(self.old, plan, spy)
-        inputs = Builder(self.space, plan, torch.device("cpu"), ()).build()
-        floats = [t.detach() for t in tensors_in(inputs) if t.is_floating_point() and t.numel()]
+        inputs = self._builder(_on_host(plan)).build()
+        floats = [tensor for tensor in tensors_in(inputs) if tensor.is_floating_point()]
         numbers = [abs(n) for n in inputs.values() if isinstance(n, int | float)]
         in_double = math.ulp(max(filter(math.isfinite, numbers), default=0.0))
         epsilon = max(spy.epsilon, in_double, *(epsilon_of(t.dtype) for t in floats))
-        magnitude = max([1.0, *(float(t.abs().nan_to_num(0, 0).max()) for t in floats)])
+        magnitude = max([1.0, *map(_largest, floats)])
         nudged = []
         for number in range(_NUDGES):
             with suppress(Exception):  # A nudge may move an index out of range.
-                nudged.append(self._rerun(self.old, plan, nudge=Nudge(epsilon, number)))
-        return Rounding(epsilon, magnitude, nudged)
-
-    def _is_on_gpu(self, plan: Plan) -> bool:
-        return any(value for (aspect, _), value in plan.items() if aspect == "device")
+                nudged.append(self._rerun(self.old, _on_host(plan), nudge=Nudge(epsilon, number)))
+        return Rounding(epsilon, magnitude, spy.steepest, nudged)
 
     def _machine(self, plan: Plan) -> AbstractContextManager[Any]:
-        pretend = self.device.type == "cpu" and self._is_on_gpu(plan)
+        pretend = self.device.type == "cpu" and _is_on_gpu(plan)
         return PretendDevices() if pretend else nullcontext()
 
-    def _builder(self, plan: Plan, *nudge: Callable[[Tensor], Tensor]) -> Builder:
+    def _builder(self, plan: Plan, nudge: Nudge | None = None) -> Builder:
         gpu = _PRETEND_GPU if self.device.type == "cpu" else self.device
-        return Builder(self.space, plan, gpu, self.buffers, *nudge)
+        return Builder(self.space, plan, gpu, self.buffers, nudge)
 
     def _rerun(
         self, program: Program, plan: Plan, spy: _Spy | None = None, nudge: Nudge | None = None
     ) -> Record:
         with self._machine(plan):
-            inputs = self._builder(plan, *([nudge] if nudge else [])).build()
+            inputs = self._builder(plan, nudge).build()
             with spy or nullcontext():
                 return self._record(program, plan, inputs, Trace(4 * self.max_trips))[0]
 
@@ -220,7 +249,7 @@ class Bench:
         results: dict[str, Any] = {}
 
         def call() -> dict[str, Any]:
-            device = self.device.type if self._is_on_gpu(plan) else "cpu"
+            device = self.device.type if _is_on_gpu(plan) else "cpu"
             with torch.autocast(device) if plan[AUTOCAST] else nullcontext():
                 variables = program.run(self._names | inputs, trace)
             results.update({name: variables[name] for name in self._results if name in variables})
@@ -239,6 +268,15 @@ class Bench:
         parts += [f"{plan[SHARED][0]} overlaps {plan[SHARED][1]}"] if plan[SHARED] else []
         parts += ["under autocast"] if plan[AUTOCAST] else []
         return "; ".join([*parts, f"seed {plan[SEED]}"])
+
+
+def _is_on_gpu(plan: Plan) -> bool:
+    return any(value for (aspect, _), value in plan.items() if aspect == "device")
+
+
+def _on_host(plan: Plan) -> Plan:
+    """Values that have yet to run go here first, since on CUDA an index out of range is fatal."""
+    return plan | {knob: False for knob in plan if knob[0] == "device"}
 
 
 def _without_grad_flags(run: Record) -> Record:

@@ -20,9 +20,11 @@ _SAME_SHAPE = frozenset(
     to tolist type_as list reversed sorted max min""".split()
 )
 _CASTS = frozenset("long float double half bool int".split())
+_MAKES_FROM_SIZES = frozenset(
+    "range arange zeros ones empty eye new_zeros new_ones new_empty".split()
+)
 _TAKES_SIZES = frozenset(
-    """range arange zeros ones empty eye new_zeros new_ones new_empty view reshape expand repeat
-    narrow unfold roll topk size unsqueeze""".split()
+    "view reshape expand repeat narrow unfold roll topk size unsqueeze".split()
 )
 _SIZE_KEYWORDS = frozenset("dim axis k stride padding dilation groups kernel_size".split())
 _RANKS = {
@@ -170,6 +172,8 @@ class Usages:
                 return origins
             case ast.BinOp() | ast.UnaryOp() | ast.BoolOp() | ast.Compare() | ast.Return():
                 return self._visit_all(ast.iter_child_nodes(node))
+            case ast.Tuple(elts=parts):  # Most often a shape.
+                return self._visit_all(parts)
             case _:
                 self._visit_all(ast.iter_child_nodes(node))
         return []
@@ -202,7 +206,7 @@ class Usages:
         arguments = [self._visit(argument) for argument in call.args]
         passed = [origin for origins in arguments for origin in origins]
         subject = receiver or (arguments[0] if arguments else [])
-        library = owner.id if isinstance(owner, ast.Name) and not receiver else None
+        library = self._library(owner)
         self._mark(receiver if library in (None, "math") else subject, "methods")
         self._need_rank(receiver + passed, _RANKS.get(name, 0))
         if name in self._keys:  # A layer.
@@ -214,8 +218,12 @@ class Usages:
                 self._mark(value, "integer", "scalar")
             if keyword.arg in ("dim", "axis") and name != "stack":
                 self._need_dim(subject, keyword.value)
-        if name in _TAKES_SIZES and (library is None or not name.startswith(("n", "r", "t", "u"))):
+        if name in _MAKES_FROM_SIZES or (name in _TAKES_SIZES and not library):
             self._mark(passed, "integer", "scalar")
+        elif name in _TAKES_SIZES and library:
+            self._mark([o for origins in arguments[1:] for o in origins], "integer", "scalar")
+        elif name in ("full", "new_full") and arguments:
+            self._mark(arguments[0], "integer", "scalar")
         if name == "range" and arguments:
             self._mark(arguments[:2][-1], "bound")
         elif name in ("size", "sum", "mean", "transpose", "permute", "flatten") and receiver:
@@ -229,6 +237,12 @@ class Usages:
             return receiver + passed if name not in _CASTS else []
         reduces = owner is not None and name in ("max", "min")
         return subject if name in _SAME_SHAPE | _CASTS and not reduces else []
+
+    def _library(self, owner: ast.expr | None) -> str | None:
+        """The imported name in `torch.linalg.norm`, as opposed to a variable in `x.norm`."""
+        while isinstance(owner, ast.Attribute):
+            owner = owner.value
+        return owner.id if isinstance(owner, ast.Name) and owner.id not in self._origins else None
 
     def _inline(self, helper: ast.FunctionDef, arguments: Sequence[ast.expr]) -> _Origins:
         passed = [self._visit(argument) for argument in arguments]

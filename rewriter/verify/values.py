@@ -108,15 +108,16 @@ class Builder:
         plan: Plan,
         gpu: torch.device,
         buffers: Collection[str],
-        nudge: Callable[[Tensor], Tensor] = lambda values: values,
+        nudge: Nudge | None = None,
     ) -> None:
-        self._space, self._plan, self._gpu, self._nudge = space, plan, gpu, nudge
-        self._buffers = buffers
+        self._space, self._plan, self._gpu, self._buffers = space, plan, gpu, buffers
+        self._nudge: Callable[[Tensor], Tensor] = nudge or (lambda values: values)
         self.symbols = space.bind(plan)
         shaped = space.shaped(space.in_use(plan), plan)
         self._shapes = {slot.key: tuple(evaluate(slot.shape, self.symbols)) for slot in shaped}
         sizes = (size for shape in self._shapes.values() for size in shape if size > 1)
         self._shortest = min(sizes, default=2)
+        self.elements = sum(map(math.prod, self._shapes.values()))
 
     def build(self) -> dict[str, Any]:
         values = {key: self._value(slot, key) for key, slot in self._space.inputs.items()}

@@ -73,7 +73,8 @@ class Variations:
             yield from ({knob: max(self._plan[knob] + by, 0)} for knob in self._sizes)
 
     def long_loops(self) -> Iterator[Plan]:
-        for knob in self._sizes[:3]:
+        exponents = [("size", slot.value) for slot in self._slots if slot.usage.exponent]
+        for knob in [knob for knob in self._sizes if knob not in exponents][:3]:
             yield {knob: _LONG} | {("fill", slot.key): "far" for slot in self._floats}
 
     def mixed_dtypes(self) -> Iterator[Plan]:

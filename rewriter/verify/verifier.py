@@ -19,7 +19,6 @@ from rewriter.verify.trial import Attempt, Bench
 from rewriter.verify.variations import Variations
 
 _ENOUGH_TRIALS = 5
-# Work is counted in statements of the old code that ran, so a verdict never depends on the clock.
 _WORK = 9000
 _WORK_PER_TRIAL = 20
 _LEAST_OF_EACH_FAMILY = 6
@@ -113,7 +112,7 @@ class _Session:
 
     def _count(self, attempt: Attempt) -> bool:
         """Check the new code if the old returned, and say whether the plan is one to build on."""
-        self._work += attempt.trace.reached.total() + attempt.trace.trips.total()
+        self._work += attempt.work
         if attempt.record is None or (error := self._bench.check(attempt)) is None:
             return False
         self._trials += 1
@@ -132,7 +131,7 @@ class _Session:
         self._tried.add(identity)
         attempt = self._search.vary(plan, changes | {SEED: len(self._tried)})
         if attempt.record is None:
-            self._work += attempt.trace.trips.total()
+            self._work += attempt.work
             return None
         # With no trips anything returns, so that only counts for sizes shrunk from a working plan.
         if not attempt.iterated and any(aspect not in ("size", "fill") for aspect, _ in changes):
@@ -146,7 +145,8 @@ class _Session:
     def _try_flat_and_empty(self, plan: Plan) -> None:
         """An empty batch often comes as `torch.zeros(0)`, whatever the rank of a full one."""
         space = self._bench.space
-        symbols, changes = space.bind(plan), {}
+        symbols = space.bind(plan)
+        changes: Plan = {}
         for slot in space.shaped(space.in_use(plan), plan):
             shape = evaluate(slot.shape, symbols)
             if len(shape) > 1 and shape[0] == 0:

@@ -34,7 +34,7 @@ def serve() -> None:
     except (ImportError, LookupError) as error:
         wire.send(outgoing, pickle.dumps(wire.Reply(error=str(error))))
         return
-    limit = _peak_memory() + settings.megabytes * 2**20
+    limit = _resident_bytes() + settings.megabytes * 2**20
     threading.Thread(target=_cap_memory, args=(limit,), daemon=True).start()
     wire.send(outgoing, pickle.dumps(wire.Reply()))
     while True:
@@ -110,12 +110,12 @@ def _is_spent(device: torch.device) -> bool:
 
 def _cap_memory(limit: int) -> None:
     """Watches resident memory, since a limit on address space would break CUDA's reservations."""
-    while _peak_memory() <= limit:
+    while _resident_bytes() <= limit:
         time.sleep(_MEMORY_POLL_SECONDS)
     os._exit(wire.OUT_OF_MEMORY)
 
 
-def _peak_memory() -> int:
+def _resident_bytes() -> int:
     if sys.platform == "win32":
         import ctypes
 
@@ -126,5 +126,7 @@ def _peak_memory() -> int:
         return int(counters[1])
     import resource
 
+    if sys.platform == "linux":  # Its `ru_maxrss` starts at the parent's.
+        return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak if sys.platform == "darwin" else peak * 1024
