@@ -190,12 +190,12 @@ class PretendDevices(TorchFunctionMode):
     def __enter__(self) -> PretendDevices:
         # Recurrent layers would hand their CPU weights to cuDNN, on a machine that has it.
         self._cudnn, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, False
-        super().__enter__()
+        super().__enter__()  # type: ignore[no-untyped-call]
         return self
 
     def __exit__(self, *error: Any) -> None:
         torch.backends.cudnn.enabled = self._cudnn
-        super().__exit__(*error)
+        super().__exit__(*error)  # type: ignore[no-untyped-call]
 
     def __torch_function__(
         self,

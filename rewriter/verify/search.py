@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from rewriter.verify.space import GRAD, SEED, Knob, Plan, Slot, symbols_in
+from rewriter.verify.space import GRAD, SEED, Knob, Plan, Slot, sizes_in, symbols_in
 from rewriter.verify.trial import Attempt, Bench
 
 _ATTEMPTS = 3000
@@ -21,6 +21,7 @@ _SYMPTOMS = {
     "rank": r"[Dd]imension(?! \d)|too many ind|\d-?[dD]\b|matri|ambiguous|[Ss]calar|dim\(|ndim|"
     r"len\(|single element|one element|expand|broadcast|unpack|subscriptable|not iterable",
     "size": r"out of|size|shape|repeat|unpack|too long|does not hold|length|empty|no inputs",
+    "int": r"group|stride|kernel|out of|repeat",
     "dtype": r"dtype|[Tt]ype |integer|indices|not implemented|Long|Bool|Float",
     "kind": r"AttributeError|TypeError|isinstance|is_tensor",
     "fill": r"out of|domain|zero|negative|NaN|empty|repeat|KeyError",
@@ -75,7 +76,7 @@ class Search:
         slots = space.in_use(plan, keys if keys or named else None)
         ranks = space.ranks_of(space.shaped(slots, plan))
         ranks += [("rank", symbol) for symbol in named if symbol[0] == "t"]
-        return slots, ranks, space.sizes_of(slots, plan) + space.sizes_named(named, plan)
+        return slots, ranks, space.sizes_of(slots, plan) + sizes_in(" ".join(named), plan)
 
     def _move(self, attempt: Attempt) -> Plan:
         space, plan, pick = self._space, attempt.plan, self._random.choice
@@ -94,6 +95,8 @@ class Search:
             alike = [knob for knob in sizes if plan[knob] == plan[one[0]]]
             size = pick(pick([_SIZES, near or _SIZES]))
             return dict.fromkeys(pick([one, one, one, shaped, alike]), size)
+        if aspect == "int" and (free := [knob for knob in sizes if knob[1][0] == "n"]):
+            return {pick(free): pick([0, 1, 1, 2])}  # Usual for an offset, stride or group count.
         if aspect == "dtype":
             return space.retyped(some, pick(["float32", "int64", "int64", "bool"]))
         if aspect == "kind" and slots:

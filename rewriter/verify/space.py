@@ -42,6 +42,8 @@ _KINDS = {
     Admits.DEVICE: ("device",),
 }
 _SYMBOL = re.compile(r"(?<![\w.])[nst]\d+\b")
+_REFERENCE = re.compile(rf"({_SYMBOL.pattern})(?:\[(-?\d+)(:?))?")
+_OPEN_ENDED = re.compile(r"\b(t\d+)\b(?!\[-?\d+\])")
 _FUNCTIONS = {"__builtins__": BUILTINS, "torch": torch}
 
 
@@ -113,7 +115,7 @@ class Space:
             inner = replace(usage, rank=max(usage.rank - 1, 0), sizes=sizes)
             owned = replace(spec.item, index=spec.item.index or spec.index)
             item = self._slot(f"{key}[]", owned, inner)
-        elif spec.admits == Admits.LIST and "t" not in shape:
+        elif spec.admits == Admits.LIST and not _OPEN_ENDED.search(shape):
             shape = f"(*{shape}, *{fresh('t')})"  # Its items may be anything.
         value, dtype = spec.value or fresh("n"), spec.dtype or fresh("d")
         device = spec.device or fresh("v")
@@ -175,7 +177,7 @@ class Space:
         """The value of each symbol."""
         values: dict[str, Any] = dict(_FUNCTIONS)
         for symbol in self.symbols:
-            sizes = [plan[knob] for knob in _size_knobs(symbol, plan)]
+            sizes = [plan[knob] for knob in sizes_in(symbol, plan)]
             values[symbol] = tuple(sizes) if symbol[0] == "t" else sizes[0]
         return values
 
@@ -188,15 +190,12 @@ class Space:
         return slots
 
     def sizes_of(self, slots: Iterable[Slot], plan: Plan) -> list[Knob]:
-        symbols = (s for slot in slots for s in symbols_in(_sizing(slot, plan["kind", slot.key])))
-        return self.sizes_named(symbols, plan)
-
-    def sizes_named(self, symbols: Iterable[str], plan: Plan) -> list[Knob]:
-        return list(dict.fromkeys(knob for s in symbols for knob in _size_knobs(s, plan)))
+        return sizes_in(" ".join(_sizing(slot, plan["kind", slot.key]) for slot in slots), plan)
 
     def ranks_of(self, slots: Iterable[Slot]) -> list[Knob]:
-        symbols = (symbol for slot in slots for symbol in symbols_in(slot.shape))
-        return [("rank", symbol) for symbol in dict.fromkeys(symbols) if symbol[0] == "t"]
+        """The symbols whose length is part of a slot's rank."""
+        open_ended = (name for slot in slots for name in _OPEN_ENDED.findall(slot.shape))
+        return [("rank", symbol) for symbol in dict.fromkeys(open_ended)]
 
     def shaped(self, slots: Iterable[Slot], plan: Plan) -> list[Slot]:
         return [s for s in slots if plan["kind", s.key] in ("tensor", "array", *SEQUENCES)]
@@ -216,10 +215,18 @@ def _sizing(slot: Slot, kind: str) -> str:
     return slot.spec.layer or "" if kind == "layer" else slot.shape
 
 
-def _size_knobs(symbol: str, plan: Plan) -> list[Knob]:
-    if symbol[0] == "t":
-        return [("size", f"{symbol}[{axis}]") for axis in range(plan["rank", symbol])]
-    return [("size", symbol)]
+def sizes_in(text: str, plan: Plan) -> list[Knob]:
+    """The sizes that expressions read: one for `t1[0]`, and as many as it has for `t1`."""
+    knobs = []
+    for symbol, start, colon in _REFERENCE.findall(text):
+        if symbol[0] != "t":
+            knobs.append(("size", symbol))
+            continue
+        axes = range(plan["rank", symbol])[int(start or 0) :]
+        knobs += [
+            ("size", f"{symbol}[{axis}]") for axis in (axes if colon or not start else axes[:1])
+        ]
+    return list(dict.fromkeys(knobs))
 
 
 def _likeliest_kind(slot: Slot) -> str:
