@@ -29,14 +29,14 @@ import ast
 from collections.abc import Iterator
 
 from codemods._replicas.findings import DEVICE_ERROR, Rewrite, finding, in_modules, places
-from codemods._replicas.properties import AsProperty
+from codemods._replicas.properties import as_property
 from rewriter.analysis.classes import Class
 from rewriter.analysis.replicas.containers import (
     Container,
     containers,
-    late_registration,
 )
-from rewriter.analysis.replicas.members import Holds, is_buffer, value_of
+from rewriter.analysis.replicas.layers import layer_name
+from rewriter.analysis.replicas.members import Holds, built_class, is_buffer, value_of
 from rewriter.analysis.replicas.parameters import Lookup, lookups, stand_in
 from rewriter.analysis.replicas.state import Carried, carried_state, function_instances
 from rewriter.analysis.replicas.uses import uses_of
@@ -50,30 +50,35 @@ def find(context: Context) -> Iterator[Finding | Skip]:
 
 
 def _in_class(cls: Class) -> Iterator[Finding]:
-    yield from map(_first_parameter, lookups(cls))
+    yield from filter(None, map(_first_parameter, lookups(cls)))
     yield from filter(None, map(_plain_container, containers(cls)))
     yield from map(_rebound_state, carried_state(cls))
     yield from _legacy_functions(cls)
 
 
-def _first_parameter(lookup: Lookup) -> Finding:
+def _first_parameter(lookup: Lookup) -> Finding | None:
     source = lookup.members.module.source
-    span = source.span(lookup.node)
 
     def rewrite() -> Rewrite:
-        node, weight, same = stand_in(lookup)
-        caveat = f"it reads `{weight}`, whose device or dtype may not be the first parameter's"
-        return Rewrite([Edit(source.span(node), weight)], None if same else caveat)
+        node, text, is_same = stand_in(lookup)
+        caveat = f"it reads `{text}`, whose device or dtype may not be the first parameter's"
+        return Rewrite([Edit(source.span(node), text)], None if is_same else caveat)
 
     error = "IndexError" if isinstance(lookup.node, ast.Subscript) else "StopIteration"
-    name = lookup.method.node.name
-    return finding(
-        span,
-        f"a replica lists no parameters, so under `nn.DataParallel` this raises {error}",
-        [Note(source.span(lookup.method.node), f"`{name}` runs on each replica")],
+    effect = "gives its default" if lookup.has_default else f"raises {error}"
+    found = finding(
+        source.span(lookup.node),
+        f"a replica lists no parameters, so under `nn.DataParallel` this {effect}",
+        [
+            Note(
+                source.span(lookup.method.node), f"`{lookup.method.node.name}` runs on each replica"
+            )
+        ],
         rewrite,
         "take the device and dtype from the input, or from a weight by its name",
     )
+    # Without a weight to name, the default may be just what the author meant.
+    return None if lookup.has_default and found.grade is not Grade.SAFE else found
 
 
 def _plain_container(container: Container) -> Finding | None:
@@ -82,7 +87,7 @@ def _plain_container(container: Container) -> Finding | None:
         return None
     if container.is_scratch or members.attribute_holds(name) is Holds.REGISTERED:
         return None
-    if not container.children and not late_registration(container):
+    if not container.is_registered:
         return _unregistered(container)
     uses = uses_of(members, name)
     return finding(
@@ -90,7 +95,7 @@ def _plain_container(container: Container) -> Finding | None:
         f"replicas share `self.{name}`, so under `nn.DataParallel` they use the original's "
         f"weights and raise {DEVICE_ERROR}",
         places(members.module, uses),
-        lambda: AsProperty(container, uses).rewrite(),
+        lambda: as_property(container, uses),
         "keep the elements' names, and look them up with `getattr(self, name)`",
     )
 
@@ -99,10 +104,7 @@ def _unregistered(container: Container) -> Finding | None:
     members, name = container.members, container.name
     module, store = members.module, container.stores[0]
     value, source = value_of(store), module.source
-    if (
-        not any(has_weights(module, layer) for layer in container.layers)
-        or container.may_be_registered
-    ):
+    if not any(has_weights(module, layer) for layer in container.layers) or container.is_handed_on:
         return None
     if isinstance(value, ast.List | ast.Tuple) and len(value.elts) == 1 and not container.writes:
         return None  # The usual way to hide a module on purpose.
@@ -115,7 +117,14 @@ def _unregistered(container: Container) -> Finding | None:
     uses = uses_of(members, name)
     spelled = module.spelling(f"torch.nn.{holder}", store.node)
     edits: tuple[Edit, ...] = ()
-    if spelled and isinstance(value, ast.List | ast.ListComp) and container.holds_only_modules:
+    made = (layer_name(built_class(module, layer)) for layer in container.layers)
+    only_modules = container.layers == container.elements and "Parameter" not in made
+    if (
+        spelled
+        and only_modules
+        and len(container.stores) == 1
+        and isinstance(value, ast.List | ast.ListComp)
+    ):
         span = source.span(value)
         edits = (Edit.insert(span.start, f"{spelled}("), Edit.insert(span.end, ")"))
     grade = Grade.UNSAFE if edits else Grade.REPORT

@@ -36,7 +36,7 @@ from collections.abc import Iterator
 
 from codemods._replicas.dispatch import Dispatch
 from codemods._replicas.findings import DEVICE_ERROR, finding, in_modules, places
-from codemods._replicas.properties import AsProperty
+from codemods._replicas.properties import as_property
 from rewriter.analysis.classes import Class
 from rewriter.analysis.replicas.containers import Container, containers
 from rewriter.analysis.replicas.members import Members
@@ -95,7 +95,7 @@ def _container(container: Container) -> Finding | None:
         members.module.source.span(container.methods[0]),
         f"`self.{name}` holds methods bound to the original module, {_EFFECT}",
         places(members.module, uses),
-        lambda: AsProperty(container, uses).rewrite(),
+        lambda: as_property(container, uses),
         "keep the methods' names, and look them up with `getattr(self, name)`",
     )
 

@@ -118,6 +118,48 @@ def test_a_list_that_names_cannot_stand_for_is_reported(constructor, reason):
     assert reason in outcome.unfixed[0][1].message
 
 
+@pytest.mark.parametrize(
+    "constructor",
+    [
+        "self.all = []\nfor i in range(n):\n    self.all.append(nn.Linear(2, 2))\n"
+        "    self.add_module(f'a{i}', self.all[-1])",
+        "self.all = []\nfor i in range(n):\n    self.all.append(nn.Linear(2, 2))\n"
+        "    setattr(self, 'a%d' % len(self.all), self.all[i])",
+        "self.all = {}\nfor i in range(n):\n    self.all[i] = nn.Linear(2, 2)\n"
+        "    self.add_module(str(i), self.all[i])",
+        "self.all = [nn.Linear(2, 2) for _ in range(n)]\nfor i in range(len(self.all)):\n"
+        "    self.add_module(f'a{i}', self.all[i])",
+        "self.all = {0: nn.Linear(2, 2), 1: nn.PReLU()}\n"
+        "for k, a in self.all.items(): self.add_module(f'a{k}', a)",
+        "parts = [nn.Linear(2, 2), nn.PReLU()]\nself.all = parts\nself.b = nn.Sequential(*parts)",
+        "self.all = []\nfor _ in range(n):\n    a = nn.Linear(2, 2)\n"
+        "    self.add_module(f'a{len(self.all)}', a)\n    self.all += [a]",
+        "self.all = []\nfor i in range(n):\n    name, a = f'a{i}', nn.Linear(2, 2)\n"
+        "    self.all.append(a)\n    setattr(self, name, a)",
+        "for i in range(n):\n    setattr(self, f'a{i}', nn.Linear(2, 2))\n"
+        "self.all = [getattr(self, f'a{i}') for i in range(n)]",
+        "a = self.a = nn.Linear(2, 2)\nself.all = [a]\nif n:\n    self.b = nn.PReLU()\n"
+        "    self.all.append(self.b)",
+        "self.a = nn.Sequential(nn.PReLU(), nn.Linear(2, 2))\nself.all = self.a[1], self.a[0]",
+    ],
+)
+def test_a_replica_gets_its_own_list_of_registered_layers(constructor):
+    text = net(constructor, "return [self.all[i](x) for i in range(len(self.all))]")
+    models = []
+    for source in (text, mend(text, RULE).after.text):
+        torch.manual_seed(0)
+        models.append(load(source).Net())
+    old, new = models
+    assert list(new.state_dict()) == list(old.state_dict())
+    expected = old(torch.ones(1, 2))
+    with pretend_gpus():
+        x = torch.ones(1, 2).to("cuda:1")
+        with pytest.raises(RuntimeError, match="same device"):
+            replica(old, "cuda:1")(x)
+        results = [result.cpu() for result in replica(new, "cuda:1")(x)]
+    torch.testing.assert_close(results, expected)
+
+
 def test_unregistered_layers_are_registered_only_on_request():
     text = net("self.all = [nn.Linear(1, 1) for _ in range(n)]", "return self.all[0](x)")
     assert mend(text, RULE).unfixed[0][1].grade is Grade.UNSAFE

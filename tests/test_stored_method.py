@@ -122,6 +122,17 @@ def reported(text):
         ("self.op = self._first if flag else torch.relu", "torch = x\nreturn self.op(torch)"),
         ("self.op = {True: self._first}.get(flag)", "return self.op(x) if self.op else x"),
         ("self.op = {True: self._first, False: nn.PReLU()}[flag]", "return self.op(x)"),
+        (
+            "self.ops = [self._first] * 2 + ([self._second] if flag else [])",
+            "return self.ops[-1](x)",
+        ),
+        ("self.ops = dict(zip('ab', [self._first, self._second]))", "return self.ops['b'](x)"),
+        (
+            "known = dict(a=self._first)\nself.ops = [known[k] for k in 'aa']",
+            "return self.ops[1](x)",
+        ),
+        ("self.forward = getattr(self, '_fi' + 'rst')", "return x"),
+        ("if flag: self.forward = self.b.forward", "return self.a(x)"),
         ("self.ops = [self._first, nn.ReLU()]", "return self.ops[1](self.ops[0](x))"),
         ("self.ops = dict(a=self._first, b=self.a.forward)", "return self.ops['b'](x)"),
         ("self.ops = {}\nself.ops['a'] = self._first  # why", "return self.ops.get('a')(x)"),

@@ -144,6 +144,8 @@ class Choice:
         stored, members = self._stored, self._stored.members
         if stored.name != "forward" or self._audience.resettable or len(self.options.all) != 2:
             return False
+        if self._default and self._default.callee.startswith("super()"):
+            return False  # TorchScript rejects that in any case.
         has_constants = members.class_variables("__constants__") or any(
             map(layer_name, members.foreign_bases)
         )

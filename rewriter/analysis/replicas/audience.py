@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass
 
-from rewriter.analysis.classes import Method, Store
+from rewriter.analysis.classes import Class, Method, Store
 from rewriter.analysis.replicas.members import Holds, Members, Unfixable, assigned, is_property
 from rewriter.analysis.replicas.stored import Stored
 from rewriter.analysis.replicas.uses import How, Use, has_computed_access, pickles_models
@@ -32,9 +32,10 @@ class Audience:
         _check_definitions(members, name, shadowed)
         _check_relatives(members, name, resettable)
         for use in (*own, *others):
-            if name == "forward" and use.owner is None and not _is_through_class(use):
+            through = _class_read(use)
+            if through in cls.lineage[1:] or (name == "forward" and not use.owner and not through):
                 continue
-            if use.how is How.INSPECT or (replaces and _is_through_class(use)):
+            if use.how is How.INSPECT or (replaces and through):
                 raise Unfixable(f"{use.place} inspects it")
             # Whoever keeps the method would see later choices, and not the one of that moment.
             if use.how is How.PASS and (resettable or _runs_early(members, use, replaces)):
@@ -55,9 +56,7 @@ def _check_definitions(members: Members, name: str, shadowed: Method | None) -> 
             raise Unfixable(f"`{method.owner.node.name}` defines a method of that name")
     if shadowed and name != "forward" and shadowed.owner.module is not members.module:
         raise Unfixable(f"it replaces a method of `{shadowed.owner.node.name}`, in another file")
-    for method in members.cls.methods.values():
-        if method.receiver and method.receiver.arg != "self":
-            raise Unfixable(f"`{method.node.name}` has another name for `self`")
+    members.require_usual_self()
 
 
 def _check_relatives(members: Members, name: str, resettable: bool) -> None:
@@ -81,14 +80,16 @@ def _precedes_base_constructor(store: Store) -> bool:
     )
 
 
-def _is_through_class(use: Use) -> bool:
-    """Whether it is `super().name` or `Net.name`, which pass over what the instance stores."""
+def _class_read(use: Use) -> Class | None:
+    """Where `super().name` or `Net.name`, which pass over the instance, start to look."""
     if not isinstance(use.node, ast.Attribute):
-        return False
+        return None
     receiver = use.node.value
-    if isinstance(receiver, ast.Call) and ast.unparse(receiver.func) in ("super", "type"):
-        return True
-    return use.module.project.resolve(use.module, receiver) is not None
+    if isinstance(receiver, ast.Call) and use.method:
+        lineage = use.method.owner.lineage
+        starts = {"type": lineage[0], "super": next(iter(lineage[1:]), None)}
+        return starts.get(ast.unparse(receiver.func))
+    return Class.of(use.module.project.resolve(use.module, receiver))
 
 
 def _runs_early(members: Members, use: Use, replaces: bool) -> bool:

@@ -15,12 +15,19 @@ from rewriter.analysis.module import Module
 from rewriter.analysis.replicas.layers import layer_name
 from rewriter.analysis.scopes import FunctionNode
 
+MODULE_INTERNALS = frozenset(
+    """
+    _apply _buffers _call_impl _forward_hooks _forward_pre_hooks _get_name _modules _parameters
+    _slow_forward _version
+    """.split()
+)
 _PLAIN_TYPES = {"bool", "dict", "float", "int", "list", "str", "tuple"}
 _PLAIN_BUILTINS = {*_PLAIN_TYPES, "abs", "len", "max", "min", "range", "round", "sorted", "sum"}
 _MAY_GIVE_MODULES = ("torch.compile", "torch.hub.", "torch.jit.", "torch.load", "torch.fx.")
 _RETURN_SELF = {"cpu", "cuda", "double", "eval", "float", "half", "requires_grad_", "to", "train"}
 _TAKE_LAYERS = ("Sequential", "List", "Dict", "Parallel", "Encoder", "Decoder", "_norm")
 _EMPTY_BASES = ("Module", "ABC", "Generic", "object")
+_ENTRY_POINTS = ("forward", "__call__")
 _PROPERTIES = ("property", ".setter")
 
 
@@ -222,6 +229,12 @@ class Members:
         is_setting = any(_needs_setting(module, use) for use in module.uses(definition))
         return Holds.PLAIN if is_setting else Holds.UNKNOWN
 
+    def require_usual_self(self) -> None:
+        """Raise `Unfixable` unless new code can call the module `self` in any method."""
+        for method in self.cls.methods.values():
+            if method.receiver and method.receiver.arg != "self":
+                raise Unfixable(f"`{method.node.name}` has another name for `self`")
+
     def is_called(self, name: str) -> bool:
         """Whether an attribute is called, by its own name or by that of the argument it keeps."""
         reads: list[tuple[Module, ast.expr]] = [(m.owner.module, n) for m, n in self.mentions(name)]
@@ -262,7 +275,20 @@ class Members:
     @cached_property
     def forward_path(self) -> set[str]:
         """The methods and other attributes that a replica can use."""
-        return self.reachable(["forward", "__call__"])
+        return self.reachable([*_ENTRY_POINTS, *self._used_by_parents()])
+
+    def _used_by_parents(self) -> Iterator[str]:
+        """The members that another class of the file reaches, from its `forward`, on a child."""
+        module = self.module
+        for node in module.nodes(ast.ClassDef):
+            parent = Members(cls := Class.at(module, node), cls.lineage)
+            children = [name for name in cls.stores if parent.child_class(name) in self.relatives]
+            for method, read in (found for name in children for found in parent.mentions(name)):
+                use = method.owner.module.parent(read)
+                if isinstance(use, ast.Attribute) and method.node.name in parent.reachable(
+                    _ENTRY_POINTS
+                ):
+                    yield use.attr
 
     def builds(self, method: Method) -> bool:
         """Whether the method runs only while the module is being constructed."""
@@ -288,14 +314,6 @@ def _mentions(cls: Class) -> dict[str, list[tuple[Method, ast.Attribute]]]:
             if isinstance(node, ast.Attribute) and self_attribute(cls.module, node):
                 found[node.attr].append((method, node))
     return found
-
-
-MODULE_INTERNALS = frozenset(
-    """
-    _apply _buffers _call_impl _forward_hooks _forward_pre_hooks _get_name _modules _parameters
-    _slow_forward _version
-    """.split()
-)
 
 
 def _widest(kinds: Iterable[Holds]) -> Holds:

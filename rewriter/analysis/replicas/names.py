@@ -13,6 +13,7 @@ class Names:
 
     def __init__(self, members: Members) -> None:
         self._members = members
+        self.given: list[str] = []
         self._taken = set(MODULE_INTERNALS)
         for cls in members.relatives:
             self._taken.update(re.findall(r"\w+", cls.module.source.segment(cls.node)))
@@ -20,8 +21,8 @@ class Names:
     def fresh(self, *words: str) -> str:
         stem = name = "_" + "_".join(word.strip("_") for word in words)
         number = 1
-        while name in self._taken or uses_of(self._members, name):
+        while name in self._taken or name in self.given or uses_of(self._members, name):
             number += 1
             name = f"{stem}_{number}"
-        self._taken.add(name)
+        self.given.append(name)
         return name

@@ -3,13 +3,21 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from rewriter.analysis.classes import Class, Method, owner_of_self
 from rewriter.analysis.devices.plans import anchor_for
 from rewriter.analysis.module import Module
-from rewriter.analysis.replicas.members import Members, Unfixable, built_class, self_attribute
+from rewriter.analysis.replicas.layers import layer_name
+from rewriter.analysis.replicas.members import (
+    Holds,
+    Members,
+    Unfixable,
+    built_class,
+    self_attribute,
+)
 from rewriter.analysis.replicas.targets import Targets
 from rewriter.analysis.replicas.uses import How, uses_of
 from rewriter.analysis.replicas.weights import Weight, weights_of
@@ -22,23 +30,51 @@ _PLACING = {*CASTS, "cpu", "cuda", "to", "type"}
 class Lookup:
     members: Members
     method: Method
-    node: ast.expr  # The whole of `next(self.parameters())`, or of `list(...)[0]`.
+    node: ast.expr  # All of `next(self.parameters())`, or the call of a helper that does that.
     owner: ast.expr  # `self`, or a child at any depth.
+    suffix: str = ""  # What such a helper goes on to read, as in `.device`.
+
+    @property
+    def has_default(self) -> bool:
+        """Whether it gives something else on a replica, and does not raise."""
+        return isinstance(self.node, ast.Call) and len(self.node.args) > 1
 
 
 def lookups(cls: Class) -> Iterator[Lookup]:
     module = cls.module
     for method in cls.methods.values() if "parameters" in module.words else ():
         for node in ast.walk(method.node):
-            owner = _first_of(module, node)
-            if owner is None or not isinstance(node, ast.expr) or _handles_none(module, node):
-                continue
-            members = Members(cls, cls.family())
-            if Targets(members).is_state(owner) and method.node.name in members.forward_path:
-                yield Lookup(members, method, node, owner)
+            if isinstance(node, ast.Call | ast.Subscript) and (found := _asks(module, node)):
+                members = Members(cls, cls.family())
+                is_caught = any(
+                    isinstance(n, ast.Try) and n.handlers for n in module.ancestors(node)
+                )
+                is_own = Targets(members).is_state(found[0])
+                if is_own and not is_caught and method.node.name in members.forward_path:
+                    yield Lookup(members, method, node, *found)
 
 
-def _first_of(module: Module, node: ast.AST) -> ast.expr | None:
+def _asks(module: Module, node: ast.expr) -> tuple[ast.expr, str] | None:
+    """The module whose first parameter is taken, here or in a one-line helper of this file."""
+    if owner := _first_of(node):
+        return owner, ""
+    match node:
+        case ast.Call(func=ast.Name(id=name), args=[owner], keywords=[]):
+            scope = module.scope(node).owner(name)
+            match scope.bindings[name] if scope else []:
+                case [
+                    ast.FunctionDef(
+                        body=[*before, ast.Return(value=ast.Attribute() as read)], decorator_list=[]
+                    ) as helper
+                ]:
+                    inner, names = _first_of(read.value), [p.arg for p in helper.args.args]
+                    is_plain = len(before) == (ast.get_docstring(helper) is not None)
+                    if is_plain and inner and [ast.unparse(inner)] == names:
+                        return owner, f".{read.attr}"
+    return None
+
+
+def _first_of(node: ast.AST) -> ast.expr | None:
     """The module whose first parameter an expression takes."""
     match node:
         case (
@@ -61,19 +97,11 @@ def _first_of(module: Module, node: ast.AST) -> ast.expr | None:
     return None
 
 
-def _handles_none(module: Module, node: ast.expr) -> bool:
-    """Whether the author allowed for a module that lists no parameters."""
-    has_default = isinstance(node, ast.Call) and len(node.args) > 1
-    return has_default or any(
-        isinstance(outer, ast.Try) and outer.handlers for outer in module.ancestors(node)
-    )
-
-
 def stand_in(lookup: Lookup) -> tuple[ast.expr, str, bool]:
     """What to replace, with what, and whether that surely gives the same result."""
     module = lookup.members.module
     if found := _weight(lookup):
-        return lookup.node, *found
+        return lookup.node, found[0] + lookup.suffix, found[1]
     match read := module.parent(lookup.node):
         # Only a tensor that the result meets: every weight that is safe to name has been tried.
         case ast.Attribute(attr="device") if _only_makes_tensors(lookup):
@@ -97,11 +125,14 @@ def _only_makes_tensors(lookup: Lookup) -> bool:
 
 
 def _weight(lookup: Lookup) -> tuple[str, bool] | None:
+    """A weight that the class and all its subclasses have, and whether it surely serves."""
     members = lookup.members
     if members.methods("parameters") or members.methods("named_parameters"):
         raise Unfixable("the class lists its parameters in a way of its own")
     prefix = _path(members.module, lookup.owner)
     needs = _needs(members.module, lookup.node)
+    if lookup.suffix:
+        needs = {lookup.suffix[1:] if lookup.suffix in (".device", ".dtype") else "value"}
     classes = [members.cls, *members.cls.subclasses()]
     listings = [_below(weights_of(cls), prefix) for cls in classes]
     listings = [weights for weights in listings if weights]
@@ -141,58 +172,43 @@ def _path(module: Module, owner: ast.expr) -> str:
 
 
 def _is_replaced(members: Members, path: str) -> bool:
-    """Whether code outside the constructors assigns to anything along a path."""
-    child = path[1:].replace("[", ".").partition(".")[0]
+    """Whether code other than the constructors' own stores assigns to a layer along a path."""
+    child = re.split(r"[.\[]", path)[1]
     for use in uses_of(members, child):
-        node: ast.AST = use.node
-        while (
-            isinstance(parent := use.module.parent(node), ast.Attribute | ast.Subscript)
-            and parent.value is node
-        ):
-            node = parent
-        written = not isinstance(getattr(node, "ctx", ast.Load()), ast.Load)
-        tail = ast.unparse(node).removeprefix(ast.unparse(use.node))
-        builds = use.owner and use.method and members.builds(use.method) and use.how is How.ASSIGN
-        if (
-            written
-            and not builds
-            and not tail.endswith(".weight")
-            and (f".{child}{tail}" in path or "[" in tail)
-        ):
-            return True
+        if use.how is How.ASSIGN and use.owner and use.method and members.builds(use.method):
+            continue
+        for node in (use.node, *use.module.ancestors(use.node)):
+            if not isinstance(node, ast.Attribute | ast.Subscript):
+                break
+            target = f".{child}" + ast.unparse(node).removeprefix(ast.unparse(use.node))
+            is_on_path = path.startswith((f"{target}.", f"{target}[")) or target.endswith("]")
+            if is_on_path and not isinstance(node.ctx, ast.Load):
+                return True
     return False
 
 
 def _places_parts(members: Members) -> bool:
-    """Whether a constructor gives some part a device or dtype of its own."""
+    """Whether the class gives some part a device or dtype of its own."""
     return any(
-        (
-            isinstance(node, ast.keyword)
-            and node.arg in ("device", "dtype")
-            and _in_layer(method, node)
-        )
-        or (
-            isinstance(node, ast.Call)
-            and getattr(node.func, "attr", "") in _PLACING
-            and _on_layer(members, method, node)
-        )
+        _places_part(members, method.owner.module, node)
         for method in members.all_methods()
         for node in ast.walk(method.node)
+        if isinstance(node, ast.Call)
     )
 
 
-def _in_layer(method: Method, node: ast.AST) -> bool:
-    module = method.owner.module
-    calls = (n for n in module.ancestors(node) if isinstance(n, ast.Call))
-    return any((module.qualified(call.func) or "").startswith("torch.nn.") for call in calls)
-
-
-def _on_layer(members: Members, method: Method, call: ast.Call) -> bool:
-    assert isinstance(call.func, ast.Attribute)
-    receiver, module = call.func.value, method.owner.module
-    stored = isinstance(module.parent(call), ast.Assign) and method.node.name == "__init__"
-    return stored or (
-        self_attribute(module, receiver) is not None and isinstance(module.parent(call), ast.Expr)
+def _places_part(members: Members, module: Module, call: ast.Call) -> bool:
+    if isinstance(call.func, ast.Attribute) and call.func.attr in _PLACING:
+        part, statement = call.func.value, module.parent(call)
+        if isinstance(statement, ast.Expr):
+            return not owner_of_self(module, part)
+        is_stored = isinstance(statement, ast.Assign) and self_attribute(
+            module, statement.targets[0]
+        )
+        return bool(is_stored) and members.holds(module, part) is not Holds.PLAIN
+    options = (node.arg for node in ast.walk(call) if isinstance(node, ast.keyword))
+    return bool(layer_name(module.qualified(call.func))) and not {"device", "dtype"}.isdisjoint(
+        options
     )
 
 

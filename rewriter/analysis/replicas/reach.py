@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterator
 
 from rewriter.analysis.classes import Class, Method, owner_of_self
 from rewriter.analysis.module import Module
 from rewriter.analysis.replicas.layers import is_weightless, layer_name
 from rewriter.analysis.replicas.members import Holds, Members, call_of, value_of
+from rewriter.analysis.replicas.uses import is_condition
 from rewriter.analysis.torch_api import TENSOR_ONLY_METHODS
 
 
@@ -20,43 +22,58 @@ def method_reaches_state(members: Members, name: str) -> bool:
     )
 
 
-def reaches_state(
-    members: Members, module: Module, code: ast.AST, into_children: bool = True
-) -> bool:
-    """Whether code, or a method that it names, reads a child, a parameter or a buffer."""
+def reaches_state(members: Members, module: Module, code: ast.AST, search: bool = True) -> bool:
+    """Whether code, or a method that it names, reads a child, a parameter or a buffer.
+
+    With `search`, the project's classes decide on `self.child.name`, which otherwise counts.
+    """
+    doubtful = set()
+    for user, read in _uses_of_self(members, module, code):
+        if not isinstance(read, ast.Attribute):
+            return True
+        if not _may_be_state(members, user, read):
+            continue
+        use = user.parent(read)
+        if (
+            not search
+            or not isinstance(use, ast.Attribute)
+            or layer_name(members.child_class(read.attr))
+        ):
+            return True
+        doubtful.add(use.attr)
+    return any(_member_may_be_state(module, name) for name in sorted(doubtful))
+
+
+def _uses_of_self(
+    members: Members, module: Module, code: ast.AST
+) -> Iterator[tuple[Module, ast.AST]]:
+    """What holds each `self` or `super`, in code and in the methods that it names."""
     queue, seen = [(module, code)], {code}
     while queue:
         module, code = queue.pop()
         for node in ast.walk(code):
-            if isinstance(node, ast.Name) and node.id == "super":
-                return True
-            if not isinstance(node, ast.Name) or not owner_of_self(module, node):
-                continue
-            read = module.parent(node)
-            if not isinstance(read, ast.Attribute):
-                return True
-            methods = members.methods(read.attr)
-            if not methods and _is_state(members, module, read, into_children):
-                return True
-            fresh = [method for method in methods if method.node not in seen]
-            seen.update(method.node for method in fresh)
-            queue += [(method.owner.module, method.node) for method in fresh]
-    return False
+            if isinstance(node, ast.Name) and (node.id == "super" or owner_of_self(module, node)):
+                use = module.parent(node)
+                methods = members.methods(use.attr) if isinstance(use, ast.Attribute) else []
+                if not methods:
+                    yield module, use
+                queue += [(m.owner.module, m.node) for m in methods if m.node not in seen]
+                seen.update(method.node for method in methods)
 
 
-def _is_state(members: Members, module: Module, read: ast.Attribute, into_children: bool) -> bool:
+def _may_be_state(members: Members, module: Module, read: ast.Attribute) -> bool:
     holds, use = members.attribute_holds(read.attr), module.parent(read)
-    made = members.child_class(read.attr)
-    if holds is Holds.PLAIN or is_weightless(layer_name(made)) or isinstance(read.ctx, ast.Store):
+    if holds is Holds.PLAIN or isinstance(read.ctx, ast.Store) or is_condition(module, read):
         return False
-    if isinstance(use, ast.Attribute) and into_children and not layer_name(made):
-        return _member_may_be_state(module, use.attr)
-    if holds is Holds.REGISTERED or call_of(module, read):
-        return True
+    if read.attr in ("__class__", "_get_name"):
+        return False
+    if holds is Holds.REGISTERED:
+        return not is_weightless(layer_name(members.child_class(read.attr)))
     # An argument that is only kept, and never called or looked into, is taken for a setting.
     values = [value_of(store) for store in members.stores(read.attr)]
     kept = bool(values) and all(isinstance(value, ast.Name) for value in values)
-    return not kept or isinstance(use, ast.Attribute | ast.Subscript | ast.For)
+    opened = isinstance(use, ast.Attribute | ast.Subscript | ast.For | ast.comprehension)
+    return not kept or opened or call_of(module, read) is not None
 
 
 def _member_may_be_state(module: Module, name: str) -> bool:

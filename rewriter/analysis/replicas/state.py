@@ -77,6 +77,8 @@ def _is_update(store: Store, name: str) -> bool:
 def _is_converted(module: Module, value: ast.expr, name: str) -> bool:
     """Whether it is the old value moved, cast or reshaped, which each call can do again."""
     match value:
+        case ast.Call(keywords=options) if any(k.arg == "out" for k in options):
+            return True  # It is written in place.
         case ast.Call(args=[inner, *_], keywords=options) if (
             any(k.arg in ("device", "dtype") for k in options)
             and self_attribute(module, inner) == name
@@ -109,7 +111,8 @@ def _restarts(members: Members, store: Store, name: str) -> bool:
     if method == "__init__" or _is_update(store, name):
         return False
     if method in members.forward_path:
-        return not any(isinstance(node, ast.If) for node in module.ancestors(store.node))
+        emptied = isinstance(store.value, ast.Constant) and store.value.value is None
+        return emptied or not any(isinstance(n, ast.If) for n in module.ancestors(store.node))
     for user in module.project.mentioning(method):
         for node in user.nodes(ast.Attribute):
             if node.attr == method and self_attribute(user, node.value):

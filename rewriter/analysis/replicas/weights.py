@@ -177,7 +177,11 @@ def _of_container(module: Module, call: ast.Call, sequential: bool, depth: int) 
             steps = [f"[{module.source.segment(key)}]" for key in keys if key]
             pairs = zip(steps, elements, strict=True)
             return [w.under(step) for step, e in pairs for w in _of_value(module, e, depth)] + grown
-    is_literal = not any(isinstance(node, ast.comprehension) for node in ast.walk(display))
+    is_literal = isinstance(display, ast.List | ast.Tuple | ast.Call) and not any(
+        isinstance(node, ast.comprehension)
+        or (isinstance(node, ast.List) and isinstance(module.parent(node), ast.BinOp | ast.IfExp))
+        for node in ast.walk(display)
+    )
     if (
         shape
         and is_literal
