@@ -131,7 +131,7 @@ def test_a_list_that_names_cannot_stand_for_is_reported(constructor, reason):
         "    self.add_module(f'a{i}', self.all[i])",
         "self.all = {0: nn.Linear(2, 2), 1: nn.PReLU()}\n"
         "for k, a in self.all.items(): self.add_module(f'a{k}', a)",
-        "parts = [nn.Linear(2, 2), nn.PReLU()]\nself.all = parts\nself.b = nn.Sequential(*parts)",
+        "parts = [nn.Linear(2, 2)]\nself.all = parts\nself.held = nn.Sequential(*parts)",
         "self.all = []\nfor _ in range(n):\n    a = nn.Linear(2, 2)\n"
         "    self.add_module(f'a{len(self.all)}', a)\n    self.all += [a]",
         "self.all = []\nfor i in range(n):\n    name, a = f'a{i}', nn.Linear(2, 2)\n"

@@ -171,6 +171,11 @@ def test_arguments_are_evaluated_once_and_in_order():
     assert model.log == [0, 1, 2]
 
 
+def test_a_partial_keeps_the_value_that_a_global_setting_had():
+    store = "config.k = 2\nself.op = functools.partial(torch.add, self.a.bias, alpha=config.k)"
+    fixed(net(store + "\nconfig.k = 3", after="config = type('Config', (), {})()"))
+
+
 def test_an_earlier_call_may_change_the_choice():
     members = SETTER + "\n    return 0"
     fixed(net(EITHER, "return self.pick(False) + self.op(x)", members))
@@ -242,10 +247,12 @@ def test_a_fix_that_may_stop_scripting_is_unsafe():
     [
         ({"members": "def extra_repr(self):\n    return self.op.__name__"}, "inspects"),
         ({"after": "def is_first(m):\n    return m.op == m._first"}, "inspects"),
+        ({"after": "def name(f):\n    return f.__name__\nname(model.op)"}, "inspects"),
+        ({"after": "def log(m, seen):\n    seen.append(m.op)"}, "inspects"),
         ({"after": "def has(m):\n    return hasattr(m, 'op')"}, "inspects"),
         ({"members": "def __getstate__(self):\n    return {'op': None}"}, "inspects"),
         ({"after": "def swap(m, new):\n    m.op = new"}, "may assign a layer"),
-        ({"members": SETTER, "after": "def keep(m):\n    return wrap(m.op)"}, "keeps its value"),
+        ({"members": SETTER, "after": "def keep(m):\n    return map(m.op, [])"}, "keeps its value"),
         ({"members": "op = None"}, "class variable"),
         ({"after": "class Sub(Net):\n    def op(self, x):\n        return x"}, "defines a method"),
         ({"store": "self.on = self._first\nself.op = self.on"}, "inspects"),

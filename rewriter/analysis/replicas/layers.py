@@ -5,11 +5,10 @@ from __future__ import annotations
 import ast
 import re
 
-_FIRST_PARAMETER = {
-    r"Linear|Bilinear|Conv(Transpose)?\dd|Embedding(Bag)?|PReLU": ".weight",
+from rewriter.analysis.devices.operators import LAYER_WEIGHTS
+
+_FIRST_PARAMETER = {names: f".{weight}" for names, weight in LAYER_WEIGHTS.items()} | {
     r"BatchNorm\dd|SyncBatchNorm|GroupNorm|LayerNorm|RMSNorm": ".weight",
-    r"RNN|LSTM|GRU": ".weight_ih_l0",
-    r"(RNN|LSTM|GRU)Cell": ".weight_ih",
     r"MultiheadAttention": ".in_proj_weight",
     r"Transformer(En|De)coderLayer": ".self_attn.in_proj_weight",
     r"Parameter": "",

@@ -54,11 +54,21 @@ def _uses_of_self(
         for node in ast.walk(code):
             if isinstance(node, ast.Name) and (node.id == "super" or owner_of_self(module, node)):
                 use = module.parent(node)
-                methods = members.methods(use.attr) if isinstance(use, ast.Attribute) else []
-                if not methods:
+                # `Base.name(self)` runs a method just as `self.name()` does.
+                named = use.func if isinstance(use, ast.Call) and use.func is not node else use
+                methods = members.methods(named.attr) if isinstance(named, ast.Attribute) else []
+                if not methods and not _only_asks(module, use):
                     yield module, use
                 queue += [(m.owner.module, m.node) for m in methods if m.node not in seen]
                 seen.update(method.node for method in methods)
+
+
+def _only_asks(module: Module, use: ast.AST) -> bool:
+    """Whether a call that is given `self` has the same answer for a replica."""
+    name = module.qualified(use.func) if isinstance(use, ast.Call) else None
+    if name == "builtins.getattr":
+        return is_condition(module, use)
+    return name in ("builtins.hasattr", "builtins.isinstance", "builtins.type")
 
 
 def _may_be_state(members: Members, module: Module, read: ast.Attribute) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import enum
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from rewriter.analysis.classes import Class, owner_of_self
@@ -18,9 +19,10 @@ from rewriter.analysis.replicas.members import (
     self_attribute,
 )
 from rewriter.analysis.replicas.reach import method_reaches_state, reaches_state
-from rewriter.analysis.replicas.uses import How, Use, uses_of
+from rewriter.analysis.replicas.uses import LIBRARIES, How, Use, uses_of
 
 Closure = ast.Lambda | ast.FunctionDef
+_REPEATING = ast.For | ast.While | ast.FunctionDef
 _CHANGING = ("add_module", "append", "extend", "insert", "pop", "update")
 
 
@@ -129,22 +131,25 @@ class Targets:
             case [definition] if definition.assigned and self._is_own(definition.assigned):
                 return definition.assigned
             case [definition]:
-                statements = [self.module.parent(use) for use in self.module.uses(definition)]
-                for statement in (definition.binder, *statements):
-                    for target in statement.targets if isinstance(statement, ast.Assign) else ():
-                        name = self_attribute(self.module, target)
-                        if (
-                            name
-                            and self._always_runs(statement, definition.node)
-                            and (not surely_child or self.members.may_be_registered(name))
-                        ):
-                            return target
+                statements = [
+                    definition.binder,
+                    *map(self.module.parent, self.module.uses(definition)),
+                ]
+                for target in self._stores_in(statements, definition.node):
+                    if not surely_child or self.members.may_be_registered(target.attr):
+                        return target
         return node
 
-    def _always_runs(self, statement: ast.AST, beside: ast.AST) -> bool:
-        if isinstance(self.module.parent(statement), ast.FunctionDef):
-            return True
-        return statement in self.module.block(self.module.statement(beside))
+    def _stores_in(self, statements: list[ast.AST], binder: ast.AST) -> Iterator[ast.Attribute]:
+        """The attributes that those statements set, if they run whenever the binder does."""
+        module = self.module
+        for statement in statements:
+            if isinstance(statement, ast.Assign) and (
+                isinstance(module.parent(statement), ast.FunctionDef)
+                or statement in module.block(module.statement(binder))
+            ):
+                targets = (t for t in statement.targets if isinstance(t, ast.Attribute))
+                yield from (target for target in targets if self_attribute(module, target))
 
     def _is_own(self, node: ast.expr) -> bool:
         root = _root(node)
@@ -249,17 +254,25 @@ class Targets:
             ):
                 return ".*".join(map(re.escape, re.split(r"%\w|\{.*?\}", text)))
         match local_definitions(self.module, name):
-            case [definition] if definition.assigned and definition.node.lineno < name.lineno:  # type: ignore[attr-defined]
+            case [definition] if definition.assigned and definition.assigned.lineno < name.lineno:
                 return self._pattern(definition.assigned)
         return ".*"
 
     def _is_global(self, node: ast.expr) -> bool:
-        while isinstance(node, ast.Attribute):
-            node = node.value
+        """Whether it names the same object from anywhere in the file, at any time."""
+        module = self.module
+        if isinstance(node, ast.Attribute):  # Not `config.scale`, which can be changed.
+            library = (module.qualified(node) or "").partition(".")[0]
+            resolved = any(module.project.resolve(module, part) for part in (node, node.value))
+            root = _root(node)
+            return bool(root and (library in LIBRARIES or resolved) and self._is_global(root.value))
         if not isinstance(node, ast.Name):
             return False
-        scope = self.module.scope(node).owner(node.id)
-        return scope is None or (scope.parent is None and len(scope.bindings[node.id]) == 1)
+        scope = module.scope(node).owner(node.id)
+        if scope is None or scope.parent:
+            return scope is None
+        binder, *others = scope.bindings[node.id]
+        return not others and not any(isinstance(n, _REPEATING) for n in module.ancestors(binder))
 
     def spell(self, node: ast.expr) -> str | None:
         """Text that gives this object in any method, and on a replica the replica's own.

@@ -8,12 +8,20 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from rewriter.analysis.calls import callee
 from rewriter.analysis.classes import Class, Method, method_of, owner_of_self
 from rewriter.analysis.module import Module
 from rewriter.analysis.replicas.members import Members, built_class, call_of, self_attribute
+from rewriter.analysis.scopes import parameters
 
 _BY_NAME = {"delattr", "getattr", "hasattr", "setattr", "object", "attrgetter", "methodcaller"}
-_INSPECTORS = ("builtins.", "inspect.", "logging.", "pickle.", "copy.", "torch.jit.")
+# Libraries that do nothing with a function but call it.
+_CALLERS = (
+    *("builtins.map", "functools.partial", "functools.reduce", "itertools.", "torchdiffeq."),
+    *("torch.autograd.", "torch.func.", "torch.utils.checkpoint.", "torch.vmap"),
+)
+LIBRARIES = ("collections", "functools", "math", "numpy", "operator", "os", "torch")
+_MAX_DEPTH = 3
 _SERIALIZERS = {
     "torch.save",
     *(f"{m}.{f}" for m in ("pickle", "dill", "joblib", "cloudpickle") for f in ("dump", "dumps")),
@@ -45,18 +53,13 @@ class Use:
     @property
     def place(self) -> str:
         """Where it is, for a message, which must hold no line number."""
-        names = [
-            n.name
-            for n in self.module.ancestors(self.node)
-            if isinstance(n, ast.FunctionDef | ast.ClassDef)
-        ]
-        code = f"`{'.'.join(reversed(names))}`" if names else "top-level code"
-        path = self.module.source.path
-        return (
-            f"{code} in {path.name}"
-            if path and self.module is not self.module.project.current
-            else code
+        module, path = self.module, self.module.source.path
+        outer = (
+            n for n in module.ancestors(self.node) if isinstance(n, ast.FunctionDef | ast.ClassDef)
         )
+        dotted = ".".join(reversed([definition.name for definition in outer]))
+        code = f"`{dotted}`" if dotted else "top-level code"
+        return f"{code} in {path.name}" if path and module is not module.project.current else code
 
 
 def uses_of(members: Members, name: str) -> list[Use]:
@@ -73,7 +76,7 @@ def uses_of(members: Members, name: str) -> list[Use]:
     return found
 
 
-def classify(module: Module, node: ast.expr, follow: bool = True) -> How:
+def classify(module: Module, node: ast.expr, depth: int = 0) -> How:
     """What is done with the value of an attribute or variable."""
     parent = module.parent(node)
     if not isinstance(getattr(node, "ctx", ast.Load()), ast.Load):
@@ -84,28 +87,36 @@ def classify(module: Module, node: ast.expr, follow: bool = True) -> How:
         return How.TRUTH_TEST
     match parent:
         case ast.Compare(
-            ops=[ast.Is() | ast.IsNot() | ast.Eq() | ast.NotEq()],
-            comparators=[ast.Constant(value=None)],
+            ops=[ast.Is() | ast.IsNot() | ast.Eq() | ast.NotEq()], comparators=[other]
         ):
-            return How.NONE_TEST
+            return How.NONE_TEST if ast.unparse(other) == "None" else How.INSPECT
+    followers = _followers(module, node) if depth < _MAX_DEPTH else None
+    is_passed = followers is not None and all(
+        classify(*follower, depth + 1) in (How.CALL, How.PASS) for follower in followers
+    )
+    return How.PASS if is_passed else How.INSPECT
+
+
+def _followers(module: Module, node: ast.expr) -> list[tuple[Module, ast.expr]] | None:
+    """The expressions that get a value next, or None where they are not all known."""
+    parent = module.parent(node)
+    variable: ast.AST
+    match module.parent(parent) if isinstance(parent, ast.keyword) else parent:
+        case ast.IfExp() as choice:
+            return [(module, choice)]
+        case ast.Assign(targets=[ast.Name() as target]) if module.function(target):
+            variable = target
+        case ast.Call() as call if found := callee(module, call):
+            module, given = found.module, found.arguments
+            takers = [p for p in parameters(found.function.args) if given.get(p.arg) is node]
+            if not takers:
+                return None
+            variable = takers[0]
         case ast.Call(func=function):
-            name = module.qualified(function) or ""
-            return (
-                How.INSPECT if name.startswith(_INSPECTORS) and name != "builtins.map" else How.PASS
-            )
-        case ast.keyword():
-            return How.PASS
-        case ast.IfExp():
-            return (
-                How.PASS
-                if classify(module, parent, follow) in (How.CALL, How.PASS)
-                else How.INSPECT
-            )
-        case ast.Assign(targets=[ast.Name() as target]) if follow and module.function(target):
-            reads = module.uses(module.flow(target).definition_at[target])
-            if all(classify(module, read, False) in (How.CALL, How.PASS) for read in reads):
-                return How.PASS
-    return How.INSPECT
+            return [] if (module.qualified(function) or "").startswith(_CALLERS) else None
+        case _:
+            return None
+    return [(module, read) for read in module.uses(module.flow(variable).definition_at[variable])]
 
 
 def is_condition(module: Module, node: ast.AST) -> bool:
@@ -181,26 +192,31 @@ def _files(members: Members, word: str) -> list[Module]:
 
 def _is_imported(module: Module, importer: Module) -> bool:
     path = module.source.path
-    return path is not None and not importer.words.isdisjoint({path.stem, path.parent.name})
+    words = {
+        word for alias in importer.nodes(ast.alias) for word in importer.imported(alias).split(".")
+    }
+    return path is not None and not words.isdisjoint({path.stem, path.parent.name})
 
 
 def _may_be_instance(members: Members, module: Module, receiver: ast.expr) -> bool:
-    if module.qualified(receiver) and not module.project.resolve(module, receiver):
-        # A library's namespace. The project's own modules can export an instance.
-        return not (module.qualified(receiver) or "").startswith(("torch", "numpy", "math", "os"))
-    made: Class | str | None = owner_of_self(module, receiver) or Class.of(
-        module.project.resolve(module, receiver)
-    )
-    if isinstance(receiver, ast.Attribute) and (holder := owner_of_self(module, receiver.value)):
-        made = Members(holder, holder.lineage).child_class(receiver.attr)
-    elif ast.unparse(receiver) == "super()":
-        classes = (n for n in module.ancestors(receiver) if isinstance(n, ast.ClassDef))
-        made = next((Class.at(module, node) for node in classes), None)
-    made = made or built_class(module, receiver)
-    if isinstance(made, Class):
-        # A wrapper can pass attributes through to the module inside it.
-        return made in members.relatives or made.find_method("__getattr__") is not None
-    return not (made and made.startswith(("torch.optim.", "argparse.")))
+    match _class_of(module, receiver):
+        case Class() as cls:
+            # A wrapper can pass attributes through to the module inside it.
+            return cls in members.relatives or cls.find_method("__getattr__") is not None
+        case str(maker):
+            return not maker.startswith(("torch.optim.", "argparse."))
+    return (module.qualified(receiver) or "").partition(".")[0] not in LIBRARIES
+
+
+def _class_of(module: Module, node: ast.expr) -> Class | str | None:
+    """The class that an expression is, or is an instance of; or else the call that made it."""
+    if isinstance(node, ast.Attribute) and (holder := owner_of_self(module, node.value)):
+        return Members(holder, holder.lineage).child_class(node.attr)
+    if ast.unparse(node) == "super()":
+        classes = (outer for outer in module.ancestors(node) if isinstance(outer, ast.ClassDef))
+        return next((Class.at(module, outer) for outer in classes), None)
+    named = Class.of(module.project.resolve(module, node))
+    return owner_of_self(module, node) or named or built_class(module, node)
 
 
 def _names_attribute(members: Members, module: Module, text: ast.Constant) -> bool:
