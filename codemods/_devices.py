@@ -27,6 +27,7 @@ _CONSEQUENCES = {
     Contact.FILLED: "copies each stored value between devices, and the result or its backward "
     'pass can raise "Expected all tensors to be on the same device"',
     Contact.COPIED: "copies it to the GPU at every use",
+    Contact.PASSED: 'lets the layer raise "Expected all tensors to be on the same device"',
     Contact.RESULT: 'makes the caller raise "Expected all tensors to be on the same device"',
 }
 _MAX_NOTES = 3

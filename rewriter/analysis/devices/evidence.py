@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import replace
 
 from rewriter.analysis.devices import operators
-from rewriter.analysis.devices.values import PLAIN, Kind, Value, container
+from rewriter.analysis.devices.values import NUMBERS, PLAIN, Kind, Value, container
 from rewriter.analysis.flow import definitions
 from rewriter.analysis.module import Module
 from rewriter.analysis.scopes import Comprehension, FunctionNode
@@ -52,8 +52,10 @@ def annotated(annotation: ast.expr | None, value: Value) -> Value:
     names = set(map(_type_name, present))
     if names and all(re.fullmatch(_TENSOR_TYPE, name) for name in names):
         return replace(value, kind=Kind.TENSOR, sure=len(options) == len(present))
-    if names <= {"int", "float", "bool", "Size", "dtype"}:
+    if names <= {"int", "float", "bool", "dtype"}:
         return PLAIN
+    if names == {"Size"}:
+        return NUMBERS
     if names == {"ndarray"}:
         return Value(Kind.NUMPY)
     match present:

@@ -15,6 +15,7 @@ from rewriter.analysis.devices.trace import Fate, Operand, Trace
 from rewriter.analysis.devices.values import (
     GPU,
     HOST,
+    NUMBERS,
     PLAIN,
     UNKNOWN,
     Kind,
@@ -289,7 +290,7 @@ class Frame:
         if base.kind is Kind.OBJECT:
             return self._read_stored(node, self.program.member(base, name), Role.ATTRIBUTE)
         if name in operators.PLAIN_ATTRIBUTES:
-            return PLAIN
+            return NUMBERS if name == "shape" else PLAIN
         if name == "device":
             return Value(Kind.DEVICE, base.homes)
         if name in operators.TENSOR_ATTRIBUTES and base.kind is not Kind.UNKNOWN:
@@ -321,5 +322,4 @@ class Frame:
             return replace(result, rank=None) if is_matmul else result
         if Kind.UNKNOWN not in kinds or Kind.NUMPY in kinds:
             return Value(Kind.NUMPY) if Kind.NUMPY in kinds else PLAIN
-        unknown = [value for value in values if value.kind is Kind.UNKNOWN]
-        return unknown[0] if len(unknown) == 1 else invocations.derived(node, unknown)
+        return join(value for value in values if value.kind is Kind.UNKNOWN)

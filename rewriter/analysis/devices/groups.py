@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import ast
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 from rewriter.analysis.devices import operators
-from rewriter.analysis.devices.anchors import anchors_at
+from rewriter.analysis.devices.anchors import anchors_at, anchors_with
 from rewriter.analysis.devices.evidence import accompanies, position
 from rewriter.analysis.devices.frames import Frame
 from rewriter.analysis.devices.tensors import factory_name
 from rewriter.analysis.devices.trace import Contact, Fate, Meeting, Operand
-from rewriter.analysis.devices.values import Home, Kind, Role, Site, Value
+from rewriter.analysis.devices.values import Home, Kind, Role, Site, Value, names_lengths
 
 _FOLLOWING = {Role.INPUT, Role.WEIGHT}
 _HOST_WORDS = r"(?i)(?<![a-z])(cpu|host|offload\w*|ram)(?![a-z])"
@@ -160,17 +161,23 @@ def _is_chosen_by_device(site: Site) -> bool:
 
 
 def _results(root: Frame) -> Iterator[Meeting]:
-    """A result is expected where the function's other results are, or where a module's input is."""
-    results = [Operand(r.node, leaf) for r in root.returns for leaf in r.value.leaves()]
-    followers = [r for r in results if r.value.is_tensor and r.value.off_cpu]
-    for result in results:
-        if not any(site.on_cpu for site in result.value.sites):
-            continue
-        others = [r for r in followers if r.node is not result.node or r is result or root.is_forward]
-        if not others and root.is_forward:
-            others = [Operand(result.node, a.value) for a in anchors_at(root, result.node)]
-        # Lengths are returned on the CPU, for packing.
-        is_lengths = result.value.integral and re.search("(?i)len|size", ast.unparse(result.node))
-        if others and not is_lengths:
-            other = Value(Kind.TENSOR, others[0].value.off_cpu)
-            yield Meeting(Contact.RESULT, root, result.node, result, Operand(others[0].node, other))
+    """A result is expected where other paths leave theirs, or where a module's input is."""
+    slots: dict[int, list[Operand]] = defaultdict(list)
+    for returned in root.returns:
+        value = returned.value
+        nodes = getattr(returned.node, "elts", [])
+        for number, item in enumerate(value.items if value.ordered and value.kind is Kind.CONTAINER else [value]):
+            node = nodes[number] if len(nodes) == len(value.items) > 0 else returned.node
+            slots[number] += [Operand(node, leaf) for leaf in item.leaves()]
+    for results in slots.values():
+        for result in results:
+            if not any(site.on_cpu for site in result.value.sites) or names_lengths(ast.unparse(result.node)):
+                continue
+            others = [r.value for r in results if r.value.off_cpu and (r is result or r.node is not result.node)]
+            if root.is_forward:
+                others += [anchor.value for anchor in anchors_at(root, result.node)]
+            site = result.value.sites[0]
+            at_hand = [o for o in others if anchors_with(site.frame, site.node, o.off_cpu)]
+            for other in (at_hand or others)[:1]:
+                follower = Operand(result.node, Value(Kind.TENSOR, other.off_cpu))
+                yield Meeting(Contact.RESULT, root, result.node, result, follower)

@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING
 from rewriter.analysis.calls import bind, default_of
 from rewriter.analysis.classes import Class, Method, method_of, owner_of_self
 from rewriter.analysis.devices import operators, tensors
-from rewriter.analysis.devices.trace import Fate, Operand
+from rewriter.analysis.devices.evidence import annotated, root_of
+from rewriter.analysis.devices.trace import Contact, Fate, Meeting, Operand
 from rewriter.analysis.devices.values import (
+    NUMBERS,
     NUMPY,
     PLAIN,
     Home,
@@ -21,6 +23,7 @@ from rewriter.analysis.devices.values import (
     Value,
     container,
     join,
+    names_lengths,
 )
 from rewriter.analysis.project import Symbol
 from rewriter.analysis.scopes import FunctionNode, parameters
@@ -29,8 +32,10 @@ if TYPE_CHECKING:
     from rewriter.analysis.devices.frames import Frame
 
 _MAX_DEPTH = 5
+_IDLE_DEPTH = 2  # For calls that are followed only to learn what they return.
 _MAX_CALLS = 150
-_PLAIN_BUILTINS = "all any bool float hasattr int isinstance len print range round slice str type".split()
+_LEAVES_DEVICE = r"(?i)cpu|cuda|gpu|device|numpy|host|load|length|_lens?\b|shape|size"
+_PLAIN_BUILTINS = "all any bool float hasattr int isinstance len print round slice str type".split()
 
 
 def evaluate(frame: Frame, node: ast.Call) -> Value:
@@ -50,8 +55,7 @@ def evaluate(frame: Frame, node: ast.Call) -> Value:
     if re.search("criterion|loss_?(fn|func)", ast.unparse(func).rpartition(".")[2]) and len(node.args) == 2:
         result = frame.trace.combine(frame, node, arguments[:2])
         return replace(result, sure=False, rank=None) if result else _opaque(frame, node, arguments)
-    is_own = receiver is not None and receiver.value.kind is Kind.OBJECT
-    return _opaque(frame, node, [*arguments, *filter(None, [receiver])], is_own)
+    return _opaque(frame, node, [*arguments, *filter(None, [receiver])])
 
 
 def derived(node: ast.AST, sources: Iterable[Value]) -> Value:
@@ -61,13 +65,39 @@ def derived(node: ast.AST, sources: Iterable[Value]) -> Value:
     return Value.at(Kind.UNKNOWN, Role.INPUT if follows else Role.OPAQUE, node)
 
 
-def _opaque(frame: Frame, node: ast.Call, arguments: list[Operand], is_layer: bool = False) -> Value:
-    values = [argument.value for argument in arguments]
-    frame.trace.note(Fate.ESCAPES, *values)
-    first = next(values[0].leaves(), PLAIN) if values else PLAIN
-    if is_layer and first.homes and first.homes == first.off_cpu:
-        return Value(Kind.UNKNOWN, first.homes)  # A layer answers on the device of its input.
-    return derived(node, values)
+def _opaque(frame: Frame, node: ast.Call, arguments: list[Operand]) -> Value:
+    """A call that cannot be followed. Its result is taken to be where its first tensor is."""
+    is_layer = _calls_layer(frame, node)
+    inputs = [Operand(a.node, leaf) for a in arguments for leaf in a.value.leaves()]
+    followers = [
+        operand
+        for operand in inputs
+        if operand.value.homes == operand.value.off_cpu
+        and operand.value.homes
+        and (operand.value.is_tensor or (is_layer and operand is inputs[0]))
+    ]
+    for operand in inputs:
+        keyword = next((k.arg for k in node.keywords if k.value is operand.node), "")
+        is_lengths = operand.value.rank == 1 or names_lengths(f"{keyword} {ast.unparse(operand.node)}")
+        if is_layer and followers and not is_lengths and not operand.value.may_be_scalar:
+            frame.trace.meet(Meeting(Contact.PASSED, frame, node, operand, followers[0]))
+        else:
+            frame.trace.note(Fate.ESCAPES, operand.value)
+    if followers and not re.search(_LEAVES_DEVICE, ast.unparse(node.func)):
+        return Value(Kind.UNKNOWN, followers[0].value.homes, uniform=True)
+    return derived(node, (operand.value for operand in inputs))
+
+
+def _calls_layer(frame: Frame, node: ast.Call) -> bool:
+    """Whether the call is of something that a module holds, or launches a kernel."""
+    callee = frame.values.get(node.func, PLAIN)
+    is_held = any(home.role in (Role.WEIGHT, Role.STORED) for home in callee.homes)
+    in_module = frame.method is not None and frame.method.owner.is_module
+    is_used = not isinstance(frame.module.parent(node), ast.Expr)
+    is_launch = isinstance(node.func, ast.Subscript) and not is_used
+    root = root_of(node.func)
+    is_global = root is not None and frame.module.scope(root).owner(root.id) is frame.module.index.top
+    return is_launch if is_global else in_module and is_held and is_used
 
 
 def _library(frame: Frame, node: ast.Call, dotted: str, arguments: list[Operand]) -> Value | None:
@@ -80,7 +110,7 @@ def _library(frame: Frame, node: ast.Call, dotted: str, arguments: list[Operand]
     if package == "math":
         return PLAIN
     if package == "builtins":
-        return _builtin(name, values[: len(node.args)])
+        return container(values) if name == "dict" else _builtin(name, values[: len(node.args)])
     if dotted in ("copy.deepcopy", "typing.cast") and values:
         return values[-1 if name == "cast" else 0]
     if package.startswith("torch.nn") and name[0].isupper() and name not in ("Parameter", "Buffer", "PackedSequence"):
@@ -96,6 +126,8 @@ def _library(frame: Frame, node: ast.Call, dotted: str, arguments: list[Operand]
 def _builtin(name: str, values: list[Value]) -> Value | None:
     if name in _PLAIN_BUILTINS:
         return PLAIN
+    if name == "range":
+        return NUMBERS
     if name in ("list", "tuple", "reversed", "sorted", "iter"):
         return container(value.item() for value in values)
     if name == "zip":
@@ -167,9 +199,11 @@ def _call_project(
     assert isinstance(function, FunctionNode)
     given = bind(node, function, takes_receiver(frame, node, target))
     stack = [caller.function for caller in frame.stack]
-    too_far = len(stack) >= _MAX_DEPTH or frame.trace.calls_followed >= _MAX_CALLS
+    carries = any(leaf.sites for argument in arguments for leaf in argument.value.leaves())
+    depth = _MAX_DEPTH if carries or frame.program.places(target) else _IDLE_DEPTH
+    too_far = len(stack) >= depth or frame.trace.calls_followed >= _MAX_CALLS
     if given is None or too_far or function in stack or _is_abstract(function):
-        return _opaque(frame, node, arguments, receiver.kind is Kind.OBJECT)
+        return annotated(function.returns, _opaque(frame, node, arguments))
     names = [parameter.arg for parameter in parameters(function.args)]
     passed = {name: frame.values[part] for name, part in given.items() if name in names}
     frame.trace.note(Fate.ESCAPES, *(a.value for a in arguments if a.node not in map(given.get, passed)))
@@ -215,13 +249,13 @@ def _call_layer(
         target = _symbol(cls.find_method("forward"))
         receiver = replace(layer, classes=frozenset({cls}))
         if target is None:
-            return _opaque(frame, node, arguments, is_layer=True)
+            return _opaque(frame, node, arguments)
         return _call_project(frame, node, target, receiver, arguments)
     arguments = tensors.without_host_arguments(frame, node, cls, arguments)
     if _has_state(layer) and layer.homes:
         arguments = [*arguments, Operand(node.func, Value(Kind.TENSOR, layer.homes))]
     elif cls == "Sequential" and not takes_tensors(layer):
-        return _opaque(frame, node, arguments, is_layer=True)
+        return _opaque(frame, node, arguments)
     # Whatever a built-in layer is given is a tensor, or holds tensors.
     arguments = [tensors.as_tensor(argument) if number == 0 else argument for number, argument in enumerate(arguments)]
     result = frame.trace.combine(frame, node, arguments, one_dtype=_has_state(layer))

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from rewriter.analysis.calls import callers
-from rewriter.analysis.classes import method_of
 from rewriter.analysis.devices.anchors import anchors_at, anchors_with
+from rewriter.analysis.devices.candidates import candidates, runs_on_host
 from rewriter.analysis.devices.frames import Frame
 from rewriter.analysis.devices.groups import Group, groups
 from rewriter.analysis.devices.program import program_for
@@ -21,9 +21,8 @@ from rewriter.analysis.module import Module
 from rewriter.analysis.project import UnreadableProject
 from rewriter.analysis.scopes import FunctionNode
 
-# These run before the module is moved, or in a data loader's workers.
-_HOST_FUNCTIONS = r"__init__|__post_init__|__getitem__|.*collate.*"
-_HOST_CLASSES = r"Dataset|Sampler|Collat|DataLoader"
+
+_MAX_USERS = 30
 
 
 @dataclass(frozen=True)
@@ -61,31 +60,25 @@ def anchor_for(module: Module, node: ast.expr) -> str | None:
     return next((anchor.device for anchor in anchors_with(frame, node, homes)), None)
 
 
-def _runs_on_host(module: Module, function: FunctionNode) -> bool:
-    method = method_of(module, function)
-    bases = [ast.unparse(base) for base in method.owner.node.bases] if method else []
-    names = " ".join([method.owner.node.name, *bases]) if method else ""
-    return bool(re.fullmatch(_HOST_FUNCTIONS, function.name) or re.search(_HOST_CLASSES, names))
-
-
 class _Planner:
     def __init__(self, module: Module) -> None:
         self._module, self._program = module, program_for(module)
         self._groups: dict[FunctionNode, list[Group]] = {}
+        self._followed: set[ast.AST] = set()
         # Each site's group in every run that reaches it.
         self._instances: dict[ast.expr, list[tuple[Site, Group]]] = defaultdict(list)
 
     def plans(self) -> Iterator[Plan]:
         module = self._module
-        functions = list(module.examine(module.nodes(ast.FunctionDef)))
-        found = [g for f in module.examine(functions) for g in self._groups_of(module, f)]
+        found = [g for f in module.examine(candidates(module)) for g in self._groups_of(module, f)]
         for group in found:  # Grows: what a helper returns is followed into other files.
             own = any(site.frame.module is module for site in group.sites)
             if own and Fate.RETURNED in group.fates and not group.faults:
-                for user, caller in self._callers(group.root) or ():
+                self._followed.add(group.root.function)
+                for user, caller in _users(group.root):
                     found += [] if caller in self._groups else self._groups_of(user, caller)
         for group in found:
-            if _runs_on_host(group.root.module, group.root.function):  # type: ignore[arg-type]
+            if runs_on_host(group.root.module, group.root.function):  # type: ignore[arg-type]
                 continue
             is_local = group.root.module is module
             module.focus = group.root.function if is_local else None  # type: ignore[assignment]
@@ -100,17 +93,6 @@ class _Planner:
                 for site in group.sites:
                     self._instances[site.node].append((site, group))
         return self._groups[function]
-
-    def _callers(self, frame: Frame) -> list[tuple[Module, FunctionNode]] | None:
-        """The functions that make all calls of this one, if those are known."""
-        assert isinstance(frame.function, FunctionNode)
-        try:
-            calls = callers(frame.module, frame.function) or []
-        except UnreadableProject:
-            return None
-        found = [(call.module, call.module.function(call.node)) for call in calls]
-        known = [(module, function) for module, function in found if function]
-        return known if known and len(known) == len(found) else None
 
     def _plan(self, group: Group) -> Plan | None:
         if not group.faults:
@@ -133,7 +115,8 @@ class _Planner:
         if frame.caller is None or not isinstance(frame.function, FunctionNode):
             return False
         alone = self._groups_of(frame.module, frame.function)
-        return any(g.faults for g in alone for s in g.sites if s.node is site.node and s.frame is g.root)
+        own = [g for g in alone if any(s.node is site.node and s.frame is g.root for s in g.sites)]
+        return any(g.faults and (frame.module is not self._module or self._at_sites(g) or self._at_meetings(g)) for g in own)
 
     def _is_model_parallel(self, frame: Frame) -> bool:
         named = self._program.named_devices(frame.method.owner) if frame.method else set()
@@ -186,11 +169,15 @@ class _Planner:
         if group.faults and group.target and Fate.HOST not in group.fates:
             suitable = self._devices(group, site.frame, site.node, group.target)
             return [device for device in devices if device in suitable]
-        if group.fates <= {Fate.RETURNED, Fate.WRITTEN, Fate.RANDOM} and self._callers(group.root):
-            return devices  # The runs of its callers say what it is given, and what happens next.
         is_alone = all(other.frame is site.frame for other in group.sites)
-        if group.meetings or not is_alone or not group.fates <= {Fate.MOVED, Fate.WRITTEN}:
+        # What happens to a result is seen in the runs of the function's callers.
+        is_followed = bool(_users(group.root)) and group.root.function in self._followed
+        harmless = {Fate.MOVED, Fate.WRITTEN, *([Fate.RETURNED] if is_followed else [])}
+        if group.meetings or not is_alone or not group.fates <= harmless:
             return []
+        seen = {frame.function for twin, _ in self._instances[site.node] for frame in twin.frame.stack}
+        if is_followed and all(user in seen for _, user in _users(group.root)) and _has_known_callers(group.root):
+            return devices
         valid = {anchor.device for anchor in anchors_at(site.frame, site.node)}
         return [device for device in devices if device in valid]
 
@@ -217,6 +204,32 @@ class _Planner:
             for node in _carriers(group, fault)
         ]
         return list(filter(None, found)) if all(found) else []
+
+
+def _users(frame: Frame) -> list[tuple[Module, FunctionNode]]:
+    """The functions that call something of this one's name. Empty if not all can be followed."""
+    name = getattr(frame.function, "name", "")
+    try:
+        modules = frame.module.project.mentioning(name) if name != "forward" else []
+    except UnreadableProject:
+        return []
+    found = {
+        (module, module.function(call)): None
+        for module in modules
+        for call in module.nodes(ast.Call)
+        if name in (getattr(call.func, "id", None), getattr(call.func, "attr", None))
+    }
+    known = [(module, function) for module, function in found if function]
+    return known if len(known) == len(found) <= _MAX_USERS else []
+
+
+def _has_known_callers(frame: Frame) -> bool:
+    """Whether a function receives only what the project's calls pass."""
+    assert isinstance(frame.function, FunctionNode)
+    try:
+        return callers(frame.module, frame.function) is not None
+    except UnreadableProject:
+        return False
 
 
 def _carriers(group: Group, fault: Meeting) -> list[ast.expr | None]:

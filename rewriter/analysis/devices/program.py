@@ -12,6 +12,7 @@ from typing import TypeVar
 from rewriter.analysis.calls import bind
 from rewriter.analysis.classes import Class, Store, owner_of_self
 from rewriter.analysis.devices import invocations
+from rewriter.analysis.devices.candidates import placers
 from rewriter.analysis.devices.evidence import Evidence, annotated
 from rewriter.analysis.devices.frames import Frame
 from rewriter.analysis.devices.tensors import device_argument
@@ -60,6 +61,11 @@ class Program:
             frame = self._known[key] = Frame(self, module, function)
             frame.trace.note(Fate.RETURNED, frame.run({}))
         return self._known[key]  # type: ignore[return-value]
+
+    @staticmethod
+    def places(function: Symbol) -> bool:
+        """Whether a function's own body can fix a tensor's device."""
+        return function.node in placers(function.module)
 
     def evidence(self, module: Module, function: FunctionNode | ast.Module) -> Evidence:
         key = ("evidence", function)

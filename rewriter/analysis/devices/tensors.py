@@ -14,6 +14,7 @@ from rewriter.analysis.devices.trace import Fate, Operand
 from rewriter.analysis.devices.values import (
     GPU,
     HOST,
+    NUMBERS,
     NUMPY,
     PLAIN,
     Home,
@@ -53,7 +54,7 @@ def legacy_type(module: Module, node: ast.expr) -> tuple[str, bool] | None:
 
 def names_dtype(module: Module, node: ast.expr) -> bool:
     is_constant = re.fullmatch(r"torch\.[a-z]\w*", module.qualified(node) or "")
-    return bool(is_constant or re.search(r"(?i)dtype$", ast.unparse(node)))
+    return bool(is_constant or re.fullmatch(r"(?i)[\w.]*dtype\w*(\(.*\))?|.*\.dtype", ast.unparse(node)))
 
 
 def as_tensor(operand: Operand) -> Operand:
@@ -99,7 +100,7 @@ def function(frame: Frame, node: ast.Call, dotted: str, arguments: list[Operand]
         packed = Value(Kind.TENSOR, data[0].value.homes if data else frozenset(), sure=False)
         lengths = Value(Kind.TENSOR, frozenset({HOST}))
         return container([packed, lengths], ordered=True) if name == "pad_packed_sequence" else packed
-    if dotted in ("torch.is_tensor", "torch.numel", "torch.Size", "torch.finfo", "torch.is_floating_point"):
+    if re.fullmatch(r"torch\.(is_\w+|numel|result_type)", dotted):
         return PLAIN
     if operator_name(dotted) and arguments:
         if name not in operators.TAKE_NUMBERS:
@@ -114,7 +115,7 @@ def method(
     """The result of a tensor method, or None if it is not one that is understood."""
     value = receiver.value
     if name in operators.PLAIN_METHODS:
-        return PLAIN
+        return NUMBERS if name in ("size", "tolist") and not arguments else PLAIN
     if name == "numpy":
         frame.trace.note(Fate.HOST, value)
         return NUMPY
@@ -166,17 +167,16 @@ def _data_rank(frame: Frame, data: ast.expr) -> int | None:
     if isinstance(data, ast.List | ast.Tuple | ast.ListComp):
         inner = data.elt if isinstance(data, ast.ListComp) else next(iter(data.elts), None)
         return 1 + ((inner and _data_rank(frame, inner)) or 0)
-    is_sizes = re.search(r"(shape|size\(\))(\[[^\]]*:.*\])?$|tolist\(\)$|^range", ast.unparse(data))
-    if isinstance(data, ast.BinOp) and frame.values[data].kind is not Kind.CONTAINER:
-        return None if frame.values[data].kind is Kind.NUMPY else 0
-    return 0 if frame.values[data].kind is Kind.PLAIN and not is_sizes else None
+    value = frame.values[data]
+    is_number = value.kind is Kind.PLAIN or (isinstance(data, ast.BinOp) and value.kind is Kind.UNKNOWN)
+    return 0 if is_number else 1 if value == NUMBERS else None
 
 
 def _size_rank(frame: Frame, sizes: list[ast.expr]) -> int | None:
     if len(sizes) == 1 and isinstance(sizes[0], ast.Tuple | ast.List):
         sizes = sizes[0].elts
     elif len(sizes) == 1:
-        whole = re.search(r"(?i)(shape|size\(\)|sizes|dims)(?!\[-?\w+\])|^size$", ast.unparse(sizes[0]))
+        whole = re.search(r"(?i)(shape|sizes|dims|^size)$", ast.unparse(sizes[0]))
         if whole or frame.values[sizes[0]].kind is Kind.CONTAINER:
             return None
     return None if any(isinstance(size, ast.Starred) for size in sizes) else len(sizes)
@@ -215,6 +215,8 @@ def _convert(frame: Frame, node: ast.Call, name: str, value: Value) -> Value:
     legacy = legacy_type(frame.module, named) if named and name == "type" else None
     if name == "type" and not node.args and not node.keywords:
         return PLAIN
+    if named and frame.values[named].kind is Kind.PLAIN and not isinstance(named, ast.Constant) and not legacy:
+        named = None  # A dtype under another name.
     if name in ("to", "type") and named is None and all(keyword.arg for keyword in node.keywords):
         return replace(result, integral=False)
     frame.trace.note(Fate.HOST if name == "pin_memory" else Fate.MOVED, value)
@@ -226,7 +228,9 @@ def _convert(frame: Frame, node: ast.Call, name: str, value: Value) -> Value:
         role = Role.PINNED if legacy[1] else Role.DEFAULT
         return frame.site(role, node, replace(result, integral=bool(re.fullmatch(_INTEGRAL, legacy[0]))))
     if name == "type":
-        return replace(result, kind=Kind.TENSOR, homes=frozenset({Home(Role.OPAQUE, node)}))
+        like = getattr(getattr(named, "func", None), "value", None)  # The `y` of `.type(y.type())`.
+        homes = frame.values[like].homes if like in frame.values else {Home(Role.OPAQUE, node)}
+        return replace(result, kind=Kind.TENSOR, homes=frozenset(homes))
     frame.trace.sent.update(value.off_cpu)
     if named is None:
         home = GPU if name == "cuda" else Home(Role.OPAQUE, node)

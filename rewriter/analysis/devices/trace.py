@@ -23,6 +23,7 @@ class Contact(enum.Enum):
     INDEXED = enum.auto()  # The other is its index, and it raises.
     FILLED = enum.auto()  # The other is copied into it.
     COPIED = enum.auto()  # It is an index of the other or is stored in it, and is copied over.
+    PASSED = enum.auto()  # Both go to a layer whose code is not at hand, which most likely raises.
     RESULT = enum.auto()  # It is returned in place of a tensor that follows the other.
     SCALAR = enum.auto()  # It has no dims, and works from the CPU.
 

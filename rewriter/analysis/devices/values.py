@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import enum
+import re
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -75,6 +76,8 @@ class Value:
     integral: bool = False  # Known to hold integers or booleans.
     items: tuple[Value, ...] = ()
     ordered: bool = False  # `items` has one entry for each position.
+    # It was computed from one tensor, so its parts are where that is, lengths and sizes aside.
+    uniform: bool = False
     classes: frozenset[Class | str] = frozenset()
 
     @classmethod
@@ -107,6 +110,8 @@ class Value:
 
     def part(self, name: Hashable) -> Value:
         """A field or item of something unknown. Two parts need not be on one device."""
+        if self.uniform and (name == 0 or (isinstance(name, str) and not names_lengths(name))):
+            return self
         homes = (h if h.on_cpu else Home(_part_role(h), (h, name)) for h in self.homes)
         return Value(Kind.UNKNOWN, frozenset(homes))
 
@@ -125,6 +130,11 @@ class Value:
 PLAIN, NUMPY, UNKNOWN = Value(Kind.PLAIN), Value(Kind.NUMPY), Value(Kind.UNKNOWN)
 
 
+def names_lengths(text: str) -> bool:
+    """Whether some code speaks of sequence lengths, which are often kept on the CPU for packing."""
+    return bool(re.search(r"(?i)(?<![a-z])(lens?|lengths?|sizes)(?![a-z(])", text))
+
+
 def _part_role(home: Home) -> Role:
     return Role.OPAQUE if isinstance(home, Site) else home.role
 
@@ -136,9 +146,13 @@ def container(items: Iterable[Value], ordered: bool = False) -> Value:
     return Value(Kind.CONTAINER, items=held, ordered=ordered)
 
 
+NUMBERS = container([PLAIN])
+
+
 def join(values: Iterable[Value]) -> Value:
     """A value that can be any of these."""
-    options = list(dict.fromkeys(values))
+    options = list(values)
+    options = list(dict.fromkeys(options)) if len(options) > 1 else options
     if len(options) < 2:
         return options[0] if options else UNKNOWN
     kind = max(value.kind for value in options)
