@@ -137,6 +137,21 @@ def test_empty_input_may_have_lost_its_rank():
     assert "x = float32[0];" in check(old, new, inputs).detail
 
 
+def test_no_trips_never_excuses_inputs_that_could_not_work():
+    old = "y = x.new_zeros(n)\nfor i in range(n): y[i] = x[i, 2]"
+    inputs = {"x": ROWS, "n": Input(Admits.INT, value="s3")}
+    passes(old, "y = x[:n, 2].clone(memory_format=torch.contiguous_format)", inputs)
+    # The axis that the loop runs along may be empty, though.
+    verdict = check(old, "y = x.view(len(x), -1)[:n, 2].contiguous().clone()", inputs)
+    assert "x = float32[0, " in verdict.detail
+
+
+def test_rare_branch_is_found_and_compared():
+    old = "for i in range(len(x)):\n    if x[i].sum() > 6: y[i] = w[i, 4]"
+    inputs = {"x": ROWS, "w": Input(Admits.TENSOR), "y": Input(Admits.TENSOR)}
+    assert check(old, old.replace("4]", "3]"), inputs).status == Status.DIFFERS
+
+
 def test_guard_steers_the_search_to_the_fast_path():
     guard = "isinstance(x, torch.Tensor) and x.dim() == 4"
     new = f"if {guard}:\n    y = (x * FACTOR).contiguous()\nelse:\n    {DOUBLING}"

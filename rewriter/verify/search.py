@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import random
 import re
 from collections import Counter
@@ -14,6 +15,7 @@ _ATTEMPTS = 3000
 _WORK = 100_000
 _PATIENCE = 100  # Attempts with no progress before it starts again.
 _REPAIRS = 5
+_PROBES = ("plain", "plain", "signed", "positive", "plain", "signed")
 _RANK_STEPS = (-2, -1, -1, -1, 1, 1, 1, 2, 2, 3, 4)
 _SIZES = (1, 2, 2, 3, 3, 4, 4, 5, 6, 8, 9, 12)
 # Words in an error that make one aspect of the inputs the likely cause.
@@ -42,10 +44,22 @@ class Search:
         self._stated = set(_numbers_in(repr(bench.job)))
 
     def find(self) -> Attempt | None:
-        """Climb towards a run that goes round its loops and returns."""
-        first = current = self._attempt(self._space.start)
-        stuck = 0
-        for _ in range(_ATTEMPTS):
+        """A run that goes round its loops and returns, through as many branches as can be found."""
+        best = self._climb(self._attempt(self._space.start), _ATTEMPTS)
+        has_branches = any(isinstance(node, ast.If) for node in ast.walk(self._bench.old.tree))
+        for seed, fill in enumerate(_PROBES if has_branches else (), start=1):
+            if best is None:
+                break
+            slots = self._space.shaped(self._space.slots, best.plan)
+            probe = self._attempt(best.plan | {SEED: seed} | {("fill", s.key): fill for s in slots})
+            if probe.coverage > best.coverage:
+                found = self._climb(probe, _PATIENCE)
+                best = found if found and found.coverage > best.coverage else best
+        return best
+
+    def _climb(self, first: Attempt, attempts: int) -> Attempt | None:
+        current, stuck = first, 0
+        for _ in range(attempts):
             if current.iterated:
                 return current
             if current.failure.startswith("NameError") or self._work > _WORK:
@@ -120,7 +134,9 @@ class Search:
             if current.record is not None or (knob := next(candidates, None)) is None:
                 break
             attempt = self._bench.attempt(current.plan | {knob: after})
-            if attempt.record is not None or attempt.progress > current.progress:
+            # Stopping the loop short of the error is no repair.
+            returned = attempt.record is not None and attempt.coverage >= current.coverage
+            if returned or attempt.progress > current.progress:
                 current, candidates = attempt, self._followers(attempt, moved[0], before)
         return current
 

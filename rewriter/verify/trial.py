@@ -63,6 +63,11 @@ class Attempt:
     written: list[str] = field(default_factory=list)
 
     @property
+    def coverage(self) -> tuple[int, int]:
+        """How many of the loops and of the statements it entered."""
+        return len(self.trace.trips), len(self.trace.reached)
+
+    @property
     def work(self) -> int:
         """Its cost in statements run. Budgets are counts, so no verdict depends on the clock."""
         return self.trace.reached.total() + self.trace.trips.total() + self.elements // 500
@@ -157,7 +162,7 @@ class Bench:
             position, worked_before = (), bool(trace.trips)
             if not attempt.iterated:
                 attempt.failure, attempt.suspects = "the loop does not repeat", self.old.bounds
-        attempt.progress += (len(trace.trips), len(trace.reached), worked_before, position)
+        attempt.progress += (attempt.coverage, worked_before, position)
 
     def check(self, attempt: Attempt) -> float | None:
         """The largest error, or None if the new code rules the inputs out. Raises `Differs`."""

@@ -14,7 +14,6 @@ import torch
 from torch import Tensor, nn
 
 from rewriter.verify.compare import epsilon_of
-from rewriter.verify.job import Admits
 from rewriter.verify.pretend import CPU, device_of
 from rewriter.verify.space import (
     GRAD,
@@ -34,10 +33,9 @@ _Random = np.random.Generator
 _Values = np.ndarray[Any, Any]
 
 
-def _sprinkled(random: _Random, count: int, *special: float) -> _Values:
+def _sprinkled(random: _Random, count: int, special: float) -> _Values:
     values = random.standard_normal(count)
-    chosen = random.permutation(count)[: 1 + count // 6]
-    values[chosen] = random.choice(special, len(chosen))
+    values[random.permutation(count)[: 1 + count // 6]] = special
     return values
 
 
@@ -52,7 +50,8 @@ _FILLS: dict[str, tuple[Callable[[_Random, int], _Values], Callable[[int], tuple
     "zeros": (lambda r, n: np.zeros(n), lambda m: (0, 1)),
     "ones": (lambda r, n: np.ones(n), lambda m: (1, 2)),
     "nan": (lambda r, n: _sprinkled(r, n, math.nan), lambda m: (0, m)),
-    "inf": (lambda r, n: _sprinkled(r, n, math.inf, -math.inf), lambda m: (0, m)),
+    "inf": (lambda r, n: _sprinkled(r, n, math.inf), lambda m: (0, m)),
+    "-inf": (lambda r, n: _sprinkled(r, n, -math.inf), lambda m: (0, m)),
 }
 FILLS = tuple(_FILLS)
 
@@ -136,7 +135,14 @@ class Builder:
     def _seed(self, path: str) -> int:
         return zlib.crc32(f"{path} {self._plan[SEED]}".encode())
 
+    def _is_fixed(self, slot: Slot) -> bool:
+        """Whether the job states the slot's value, or ties it to a size or another value."""
+        return bool(slot.spec.value) and not self._space.is_untied(slot.value)
+
     def _draw(self, slot: Slot, path: str, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+        # A 0-dim integer tensor can stand wherever an int does.
+        if not shape and not epsilon_of(dtype) and dtype != torch.bool and self._is_fixed(slot):
+            return torch.tensor(evaluate(slot.value, self.symbols), dtype=dtype)
         fill = self._plan["fill", slot.key]
         return self._nudge(_data(shape, dtype, fill, self._shortest, self._seed(path)))
 
@@ -149,13 +155,9 @@ class Builder:
                 return self._device(slot)
             case "layer":
                 return self._layer(slot, path)
-            case "int" if slot.key in self._space.inputs or not self._space.is_untied(slot.value):
+            case "int" if slot.key in self._space.inputs or self._is_fixed(slot):
                 return int(evaluate(slot.value, self.symbols))
-            case "float" if (
-                slot.spec.value
-                and Admits.INT not in slot.spec.admits
-                and not (self._space.is_untied(slot.value))
-            ):
+            case "float" if self._is_fixed(slot):
                 return float(evaluate(slot.value, self.symbols))
             case "int" | "float" | "bool":
                 dtype = {"int": torch.int64, "float": torch.float64, "bool": torch.bool}[kind]

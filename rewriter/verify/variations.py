@@ -62,8 +62,6 @@ class Variations:
             yield {knob: size}
 
     def small_sizes(self) -> Iterator[Plan]:
-        for size in (0, 1):
-            yield dict.fromkeys(self._sizes, size)
         for knob in self._sizes:
             for size in (0, 1, -1) if knob[1][0] == "n" else (0, 1):
                 yield {knob: size}

@@ -14,13 +14,13 @@ from rewriter.verify.compare import Differs
 from rewriter.verify.job import Job, Status, Verdict
 from rewriter.verify.program import Unrunnable
 from rewriter.verify.search import Search
-from rewriter.verify.space import AUTOCAST, SEED, Plan, evaluate
+from rewriter.verify.space import AUTOCAST, SEED, Knob, Plan, evaluate
 from rewriter.verify.trial import Attempt, Bench
 from rewriter.verify.variations import Variations
 
 _ENOUGH_TRIALS = 5
 _WORK = 9000
-_WORK_PER_TRIAL = 20
+_WORK_PER_TRIAL = 35
 _LEAST_OF_EACH_FAMILY = 6
 _COMBINED_TRIALS = 30
 _REPLAYS_ON_GPU = 20
@@ -62,7 +62,8 @@ class _Session:
     def __init__(self, bench: Bench) -> None:
         self._bench, self._search = bench, Search(bench)
         self._random = random.Random(0)
-        self._tried: set[int] = set()
+        self._tried: set[tuple[object, ...]] = set()
+        self._coverage = (0, 0)
         self._working: list[
             Plan
         ] = []  # Both versions agreed, on the fast path, over several trips.
@@ -101,7 +102,7 @@ class _Session:
             ((commonest, _),) = self._search.failures.most_common(1)
             raise Unrunnable(f"found no inputs on which the loop runs: {commonest}")
         bench = self._bench
-        self._written = found.written
+        self._written, self._coverage = found.written, found.coverage
         bench.buffers = [key for key in found.written if bench.job.inputs[key].private]
         bench.max_trips = max(1000, 4 * found.trace.trips.total())
         self._count(bench.attempt(found.plan))
@@ -125,10 +126,8 @@ class _Session:
     def _try(self, plan: Plan, changes: Plan) -> Plan | None:
         """The changed plan, if it works."""
         changed = plan | changes
-        identity = hash(tuple((changed | {SEED: 0}).values()))
-        if changed == plan or identity in self._tried or _is_too_coarse(changed):
+        if changed == plan or _is_too_coarse(changed) or not self._is_new(changed):
             return None
-        self._tried.add(identity)
         attempt = self._search.vary(plan, changes | {SEED: len(self._tried)})
         if attempt.record is None:
             self._work += attempt.work
@@ -136,23 +135,39 @@ class _Session:
         # With no trips anything returns, so that only counts for sizes shrunk from a working plan.
         if not attempt.iterated and any(aspect not in ("size", "fill") for aspect, _ in changes):
             return None
+        # Nor does a rank that works only because the branch that it breaks was not taken.
+        if any(aspect == "rank" for aspect, _ in changes) and attempt.coverage < self._coverage:
+            return None
         if self._count(attempt):
             return attempt.plan
-        if not attempt.iterated:
-            self._try_flat_and_empty(attempt.plan)
+        if not attempt.iterated and list(changes.values()) == [0]:
+            self._try_empty_operands(plan, attempt.plan, next(iter(changes)))
         return None
 
-    def _try_flat_and_empty(self, plan: Plan) -> None:
+    def _try_empty_operands(self, working: Plan, idle: Plan, bound: Knob) -> None:
+        """With a bound of 0, also empty the axes that it runs along: those that grow with it."""
+        grown = self._search.vary(working, {bound: working[bound] + 1})
+        if grown.iterated:
+            idle = idle | {knob: 0 for knob in working if grown.plan[knob] != working[knob]}
+        for emptied in (idle, self._flattened(idle)):
+            if self._is_new(emptied):
+                self._count(self._bench.attempt(emptied))
+
+    def _flattened(self, plan: Plan) -> Plan:
         """An empty batch often comes as `torch.zeros(0)`, whatever the rank of a full one."""
         space = self._bench.space
-        symbols = space.bind(plan)
-        changes: Plan = {}
         for slot in space.shaped(space.in_use(plan), plan):
-            shape = evaluate(slot.shape, symbols)
-            if len(shape) > 1 and shape[0] == 0:
-                changes |= space.reranked(plan, space.ranks_of([slot]), 1 - len(shape))
-        if plan | changes != plan:
-            self._count(self._bench.attempt(plan | changes))
+            shape = evaluate(slot.shape, space.bind(plan))
+            if shape[:1] == (0,):
+                flat = plan | space.reranked(plan, space.ranks_of([slot]), 1 - len(shape))
+                plan = flat if evaluate(slot.shape, space.bind(flat)) == (0,) else plan
+        return plan
+
+    def _is_new(self, plan: Plan) -> bool:
+        """Whether the plan, seed aside, is met for the first time."""
+        count = len(self._tried)
+        self._tried.add(tuple((plan | {SEED: 0}).values()))
+        return len(self._tried) > count
 
     def _try_all(self, plan: Plan, family: _Family) -> list[Plan]:
         tried = (self._try(plan, changes) for changes in family(self._variations(plan)))
@@ -177,9 +192,10 @@ class _Session:
         """Each change of a family on the first plan, and then on the others in turn."""
         first, *others = [[(p, c) for c in family(self._variations(p))] for p in plans]
         yield from first
-        for number, choices in enumerate(itertools.zip_longest(*others)):
-            if choice := choices[number % len(choices)]:
-                yield choice
+        for turn in range(len(others)):
+            for number, choices in enumerate(itertools.zip_longest(*others)):
+                if choice := choices[(number + turn) % len(choices)]:
+                    yield choice
 
     def _try_combinations(self) -> None:
         for _ in range(_COMBINED_TRIALS):
