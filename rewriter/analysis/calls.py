@@ -30,6 +30,13 @@ class CallSite:
     arguments: dict[str, ast.expr]  # By parameter name. One left to its default is absent.
 
 
+@dataclass(frozen=True)
+class Callee:
+    module: Module
+    function: FunctionNode
+    arguments: dict[str, ast.expr]
+
+
 def argument(call: ast.Call, position: int | None, name: str) -> ast.expr | None:
     """An argument given by keyword or, unless a star comes before it, by position."""
     for keyword in call.keywords:
@@ -66,6 +73,33 @@ def is_transparent(module: Module, function: FunctionNode) -> bool:
     """Whether no decorator can come between the function and its callers."""
     names = (d.func if isinstance(d, ast.Call) else d for d in function.decorator_list)
     return all(module.qualified(name) in _TRANSPARENT for name in names)
+
+
+def callee(module: Module, call: ast.Call, instance: Class | None = None) -> Callee | None:
+    """The one function of the project that a call runs.
+
+    `instance` is the class of the called object, where that is known to be a module.
+    """
+    method = instance.find_method("forward") if instance else None
+    if instance and any("forward" in entry.stores for entry in instance.lineage):
+        return None
+    if isinstance(call.func, ast.Attribute) and (owner := owner_of_self(module, call.func.value)):
+        name = call.func.attr
+        method = method or owner.find_method(name)
+        if method and not instance:
+            family = owner.family()
+            if any(name in e.stores or e.methods.get(name, method) != method for e in family):
+                return None
+    if method:
+        symbol: Symbol | None = Symbol(method.owner.module, method.node)
+    else:
+        symbol = module.project.resolve(module, call.func)
+    if not symbol or not isinstance(symbol.node, ast.FunctionDef):
+        return None
+    arguments = bind(call, symbol.node, bool(method and method.receiver))
+    if arguments is None or not is_transparent(symbol.module, symbol.node):
+        return None
+    return Callee(symbol.module, symbol.node, arguments)
 
 
 def callers(module: Module, function: FunctionNode) -> list[CallSite] | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import itertools
 import os
 import re
 from collections import OrderedDict
@@ -18,6 +19,7 @@ from rewriter.source.text import Source
 _ROOT_MARKS = (".git", "pyproject.toml", "setup.py", "setup.cfg")
 _MAX_REEXPORTS = 12
 _CACHED_MODULES = 200
+_SERIALS = itertools.count()
 
 
 @dataclass(frozen=True)
@@ -35,9 +37,11 @@ class UnreadableProject(Exception):
 class Project:
     def __init__(self, root: Path | None, deep: bool = True) -> None:
         self.root, self._deep = root, deep
+        self.serial = next(_SERIALS)  # Tells the worker when to drop what it has read.
         self.current: Module | None = None  # The file being fixed, with its edits so far.
         self._modules: OrderedDict[Path, Module | None] = OrderedDict()
         self._mentions: dict[str, list[Path]] = {}
+        self._matches: dict[str, bool] = {}
 
     def open(self, source: Source) -> Module:
         # Trimmed only between files, so that within one each file has a single `Module`.
@@ -60,6 +64,15 @@ class Project:
             if module is not self.current:
                 found.append(module)
         return found
+
+    def contains(self, pattern: str) -> bool:
+        """Whether any file's text matches a regular expression. Nothing is parsed."""
+        if self.current and re.search(pattern, self.current.source.text):
+            return True
+        if pattern not in self._matches:
+            search = re.compile(pattern.encode()).search
+            self._matches[pattern] = any(map(search, self._contents.values()))
+        return self._matches[pattern]
 
     def resolve(self, module: Module, node: ast.expr) -> Symbol | None:
         """The project's function or class that a name or dotted name certainly stands for."""

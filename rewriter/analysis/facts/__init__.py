@@ -1,0 +1,1 @@
+"""What is certain of a value: its type, rank, sizes, dtype and device."""

@@ -1,0 +1,1 @@
+"""Builds the graph that does all trips at once, with one rule for each operator."""

@@ -1,0 +1,262 @@
+"""Values that take in all trips: sums, running sums and stacks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from torch import fx
+
+from rewriter.analysis.facts.fact import Kind
+from rewriter.vectorize import graph as g
+from rewriter.vectorize.batch import conditions, numbers
+from rewriter.vectorize.batch.batcher import Batcher, BatchRule
+from rewriter.vectorize.batch.broadcast import rest_of
+from rewriter.vectorize.batch.layout import (
+    ITEM,
+    REST,
+    Value,
+    aligned,
+    arranged,
+    axis_dim,
+    expanded,
+    leading,
+    own_dims,
+)
+from rewriter.vectorize.batch.promotion import dtype_source
+from rewriter.vectorize.graph import Axis, info
+from rewriter.vectorize.memory import grows
+from rewriter.vectorize.refusal import NeedsFacts, Refusal, quote
+
+_SUMS_IN_PLACE = ("float32", "float64", "int64")
+
+
+def summed(
+    batcher: Batcher, source: fx.Node, value: Value, axes: Sequence[Axis], **keywords: Any
+) -> Value:
+    code = batcher.code
+    if grows(batcher.record, source):
+        reason = (
+            f"summing {quote(info(source).syntax)} for all trips at once would take too much memory"
+        )
+        raise Refusal(reason, info(source).syntax)
+    if not value.axes and value.fact.is_number:
+        total: Any = value.code
+        for axis in axes:
+            total = (
+                axis.size
+                if value.fact.constant == 1 and total is value.code
+                else code.operator("mul", total, axis.size)
+            )
+        return value.with_code(
+            total
+            if isinstance(total, fx.Node)
+            else code.text(f"({total})" if not total.is_primary else str(total))
+        )
+    if not value.fact.is_tensor and not value.axes:
+        raise NeedsFacts(f"the type of {quote(info(source).syntax)} is not known")
+    if not set(axes) <= set(value.axes):
+        value = expanded(code, value, [*axes, *(axis for axis in value.axes if axis not in axes)])
+    dims = sorted(axis_dim(value, axis) for axis in axes)
+    kept = [label for label in value.layout if label not in axes]
+    arguments = [] if not kept else [dims[0] if len(dims) == 1 else tuple(dims)]
+    return value.with_code(code.method("sum", value.code, *arguments, **keywords), kept)
+
+
+def _dtype_keyword(batcher: Batcher, node: fx.Node, value: Value) -> dict[str, Any]:
+    """`sum` widens small ints, and half precision under autocast, where `+` does neither."""
+    source, start = g.operand(node), batcher.fact(node.args[1])
+    code = batcher.code
+    if value.fact.is_number:
+        return {}
+    already_summed = g.operation(source) == "sum" and not source.kwargs.get("dtype")
+    if start.is_number and (already_summed or value.fact.dtype in _SUMS_IN_PLACE):
+        return {}
+    if start.is_number and value.fact.dtype == "bool" and start.kind == Kind.INT:
+        return {}
+    plain = dtype_source(batcher, source, value)
+    if value.fact.is_floating or (start.is_tensor and start.dtype == value.fact.dtype):
+        return {"dtype": code.attribute(plain, "dtype")}
+    if start.is_tensor and start.is_floating and batcher.demands[node].casts == {start.dtype}:
+        return {}
+    first = batcher.value(g.operand(node, 1))
+    if start.is_number and not first.axes:
+        return {"dtype": code.function("torch.result_type", plain, first.code)}
+    if (
+        start.is_tensor
+        and start.shape == value.fact.shape
+        or (start.is_tensor and start.shape.dims and value.fact.shape.dims)
+    ):
+        return {
+            "dtype": code.function(
+                "torch.promote_types",
+                code.attribute(first.code, "dtype"),
+                code.attribute(plain, "dtype"),
+            )
+        }
+    raise Refusal(
+        f"the dtype in which {quote(info(node).syntax)} adds up is not known", info(node).syntax
+    )
+
+
+def sum_over(batcher: Batcher, node: fx.Node) -> Value:
+    source, over = g.operand(node), info(node).over
+    # Tests from outside the summed levels were settled by whoever asks for the sum.
+    tests = tuple(t for t in conditions.varying(info(node).path) if info(t.node).axes & set(over))
+    level, axes = batcher, list(over)
+    if any(map(batcher.is_selected, over)):
+        raise Refusal(
+            "it sums under a condition that also covers other statements", info(node).syntax
+        )
+    if (
+        tests
+        and batcher.fact(source).is_tensor
+        and node in batcher.observed
+        and batcher.fact(source).shape.rank != 0
+    ):
+        if batcher.fact(node.args[1]).shape != batcher.fact(source).shape:
+            raise Refusal(
+                "the shape of the total depends on whether any trip adds to it", info(node).syntax
+            )
+    try:
+        conditions.require_harmless(batcher, source, *tests)
+        value = _masked(batcher, source, tests)
+    except conditions.Harmful:
+        if not g.axes_of([test.node for test in tests]) <= set(over):
+            raise
+        level = conditions.under(batcher, tests)
+        value = level.operand(source)
+        axes = [axis for axis in over if not level.is_selected(axis)] + [
+            a for a in [level.picked] if a
+        ]
+    if value.fact.is_tensor and value.rank != 0:
+        batcher.site.needs_trips.update(over)  # A sum of nothing has the shape of the start.
+    elif (
+        value.fact.is_tensor
+        and not batcher.fact(node.args[1]).is_number
+        and value.fact.dtype != batcher.fact(node.args[1]).dtype
+        and batcher.demands[node].dtype_matters
+    ):
+        if tests:
+            raise Refusal(
+                "the dtype of the total depends on whether any trip adds to it", info(node).syntax
+            )
+        batcher.site.needs_trips.update(over)
+    total = summed(level, source, value, axes, **_dtype_keyword(batcher, node, value))
+    if value.fact.is_number and value.axes and not total.axes:
+        total = total.with_code(batcher.code.method("item", total.code))
+    return batcher.result(node, total.code, total)
+
+
+def _masked(batcher: Batcher, source: fx.Node, tests: tuple[g.Test, ...]) -> Value:
+    value, code = batcher.operand(source), batcher.code
+    if not tests:
+        return value
+    mask = conditions.mask_for(batcher, tests, value.device if value.axes else "")
+    if value.fact.constant == 1 and value.fact.kind == Kind.INT:
+        return mask
+    if not value.axes or not set(mask.axes) <= set(value.axes):
+        raise conditions.Harmful(
+            f"{quote(info(source).syntax)} is added on some trips only", info(source).syntax
+        )
+    skipped = aligned(
+        code,
+        mask.with_code(code.operator("invert", mask.code)),
+        value.layout,
+        rest_of(batcher, value),
+    )
+    return value.with_code(code.method("masked_fill", value.code, skipped.code, 0))
+
+
+def running_sum(batcher: Batcher, node: fx.Node) -> Value:
+    (axis,), code = info(node).over, batcher.code
+    value = batcher.operand(g.operand(node))
+    if batcher.is_selected(axis) or axis not in value.axes:
+        raise Refusal(
+            f"{quote(info(node).syntax)} needs its value from the previous trip", info(node).syntax
+        )
+    dim, keywords = axis_dim(value, axis), _dtype_keyword(batcher, node, value)
+    terms = code.method("flip", value.code, dim) if axis.backwards else value.code
+    total = code.method("cumsum", terms, dim, **keywords)
+    return batcher.result(node, code.method("flip", total, dim) if axis.backwards else total, value)
+
+
+def largest(batcher: Batcher, node: fx.Node) -> Value:
+    code, value = batcher.code, batcher.value(g.operand(node))
+    top = code.function("builtins.int", code.method("max", value.code))
+    return Value(code.function("builtins.max", top, 0), (), batcher.fact(node))
+
+
+def stack_over(batcher: Batcher, node: fx.Node) -> Value:
+    code, over, how = batcher.code, info(node).over, info(node).spelling
+    fact = batcher.fact(node)
+    if any(map(batcher.is_selected, over)):
+        raise Refusal("the list gets an item only on some trips", info(node).syntax)
+    near = "default" if how == "tensor" and "device" not in node.kwargs else ""
+    value = batcher.value(g.operand(node), near)
+    if not value.axes and not value.fact.is_tensor:
+        raise Refusal("every item of the list is the same number", info(node).syntax)
+    outer = [axis for axis in value.axes if axis not in over]
+    if outer:
+        batcher.site.needs_trips.update(axis for axis in info(node).loops)
+    if how != "tensor":
+        batcher.site.never_empty.update(over)
+    if not (how == "stack" and len(over) == 1 and over[0] in value.axes and value.rank is not None):
+        value = expanded(code, value, [*outer, *over])
+    if backwards := [axis_dim(value, axis) for axis in over if axis.backwards]:
+        value = value.with_code(code.method("flip", value.code, *backwards))
+    if how == "tensor":
+        return _tensor(batcher, node, value, outer)
+    if len(over) > 1:
+        merged = code.method("flatten", value.code, len(outer), len(outer) + len(over) - 1)
+        value = value.with_code(merged, [label for label in value.layout if label not in over[1:]])
+    dim = node.kwargs["dim"]
+    assert isinstance(dim, int)
+    joined = (
+        _stacked(batcher, value, outer, over[0], dim)
+        if how == "stack"
+        else _concatenated(batcher, value, outer, over[0], dim)
+    )
+    return Value(joined, (*outer, *own_dims(fact.shape)), fact, value.device)
+
+
+def _stacked(batcher: Batcher, value: Value, outer: list[Axis], axis: Axis, dim: int) -> fx.Node:
+    if value.rank is None:
+        if dim == 0:
+            return value.code
+        target = dim + len(outer) if dim > 0 else dim
+        name = "transpose" if dim == 1 else "movedim"
+        return batcher.code.method(name, value.code, len(outer), target)
+    place = dim % (value.rank + 1)
+    layout = (*outer, *[ITEM] * place, axis, *[ITEM] * (value.rank - place))
+    return arranged(batcher.code, value, layout).code
+
+
+def _concatenated(
+    batcher: Batcher, value: Value, outer: list[Axis], axis: Axis, dim: int
+) -> fx.Node:
+    """Concatenating is stacking just before the dim, and then merging the two."""
+    place = dim if dim >= 0 else dim - 1
+    stacked = _stacked(batcher, value, outer, axis, place)
+    first = place + len(outer) if place >= 0 else place
+    return batcher.code.method("flatten", stacked, first, first + 1)
+
+
+def _tensor(batcher: Batcher, node: fx.Node, value: Value, outer: list[Axis]) -> Value:
+    code, fact = batcher.code, batcher.fact(node)
+    keywords = dict(batcher.fixed(node.kwargs))
+    if "dtype" not in keywords and fact.dtype == "default":
+        keywords["dtype"] = code.function("torch.get_default_dtype")
+    if "device" not in keywords:
+        value = batcher.places.moved(value, "default")
+    made = code.method("to", value.code, **keywords) if keywords else value.code
+    return Value(made, (*outer, *own_dims(fact.shape)), fact, fact.device)
+
+
+RULES: dict[str, BatchRule] = {
+    g.SUM_OVER: sum_over,
+    g.RUNNING_SUM: running_sum,
+    g.LARGEST: largest,
+    g.STACK_OVER: stack_over,
+}

@@ -1,0 +1,151 @@
+"""Code under an `if`: masked where the other trips can do no harm, else run on the picked ones."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from torch import fx
+
+from rewriter.analysis import torch_api
+from rewriter.analysis.facts import families
+from rewriter.analysis.facts.fact import Fact, Kind
+from rewriter.analysis.facts.sizes import ZERO
+from rewriter.vectorize import graph as g
+from rewriter.vectorize.batch.batcher import Batcher
+from rewriter.vectorize.batch.layout import Value, aligned, leading
+from rewriter.vectorize.graph import Axis, Path, Test, info
+from rewriter.vectorize.refusal import Refusal, quote
+
+# Whatever the operands hold, these pass a zero gradient on as zero.
+_LINEAR = {
+    "add",
+    "sub",
+    "neg",
+    "sum",
+    "mean",
+    g.SELECT,
+    *torch_api.CASTS,
+    *families.COPIES,
+    *families.RESHAPES,
+}
+_MAY_RAISE = {"floor_divide", "remainder", "fmod"}
+
+
+class Harmful(Refusal):
+    """Running code on the trips that skip it could raise, or put NaN into a gradient."""
+
+
+def varying(path: Path) -> Path:
+    return tuple(test for test in path if info(test.node).axes)
+
+
+def is_in_bounds(batcher: Batcher, access: fx.Node) -> bool:
+    """Whether a load or store stays inside its tensor on all trips, whatever the conditions."""
+    site, shape = batcher.site, batcher.fact(access.args[0]).shape
+    indices = [index for index in g.indices(access) if index is not None]
+    for position, index in enumerate(indices):
+        if not g.axes_of(index):
+            continue
+        dim = position - len(indices) if ... in indices[:position] else position
+        size, limit = batcher.record.size(index), shape.size(dim)
+        if (
+            size is None
+            or limit is None
+            or not site.proves(size)
+            or not site.shows(limit - site.meaning(size) - 1)
+        ):
+            return False
+    return True
+
+
+def require_harmless(batcher: Batcher, node: fx.Node, *tests: Test) -> None:
+    """Insist that a value can be worked out also on the trips where the tests fail."""
+    stack, seen = [(node, True)], set()
+    while stack:
+        source, differentiable = entry = stack.pop()
+        if entry in seen or not set(tests) & set(info(source).path) or not info(source).axes:
+            continue
+        seen.add(entry)
+        name, fact = g.operation(source), batcher.fact(source)
+        differentiable = differentiable and fact.is_tensor and fact.dtype not in ("bool", "int64")
+        if name == g.LOAD:
+            harmless = is_in_bounds(batcher, source)
+        elif name in _MAY_RAISE:
+            harmless = not g.axes_of(source.args[1]) and not differentiable
+        else:
+            scaled = name in ("mul", "div") and any(
+                batcher.fact(a).is_number and not g.axes_of(a) for a in source.args[name == "div" :]
+            )
+            total = name not in families.OTHERS and name not in (g.HELPER, g.LAYER)
+            harmless = name in _LINEAR or scaled or (total and not differentiable)
+        if not harmless:
+            reason = (
+                f"{quote(info(source).syntax)} could fail, or give NaN, on the trips that skip it"
+            )
+            raise Harmful(reason, info(source).syntax)
+        stack += [(part, differentiable) for part in source.all_input_nodes]
+
+
+def mask_for(batcher: Batcher, tests: Path, near: str = "") -> Value:
+    """Where all the tests hold. Raises `Harmful` if one of them relies on those before it."""
+    code, masks = batcher.code, []
+    for position, test in enumerate(tests):
+        require_harmless(batcher, test.node, *tests[:position])
+        value = batcher.value(test.node, near)
+        masks.append(value if test.holds else value.with_code(code.operator("invert", value.code)))
+    layout = tuple(axis for axis in batcher.order if any(axis in mask.axes for mask in masks))
+    device = near or masks[0].device
+    first, *others = (
+        aligned(code, batcher.places.moved(mask, device), layout).code for mask in masks
+    )
+    for other in others:
+        first = code.operator("bitwise_and", first, other)
+    if first.op != "placeholder":
+        info(first).hint = "selected"
+    return Value(first, layout, Fact(Kind.BOOL), device)
+
+
+def under(batcher: Batcher, path: Path) -> Batcher:
+    """A batcher for just the trips on which a path's tests hold."""
+    tests = tuple(test for test in varying(path) if test not in batcher.tests)
+    if not tests:
+        return batcher
+    # Tests of the indices alone cost little, so take as many of them as possible in one step.
+    count = 1
+    while (
+        count < len(tests)
+        and batcher.is_placeless(tests[count].node)
+        and batcher.is_placeless(tests[0].node)
+    ):
+        try:
+            require_harmless(batcher, tests[count].node, *tests[:count])
+        except Harmful:
+            break
+        count += 1
+    if tests[:count] not in batcher.children:
+        with batcher.at(tests[0].node):
+            child = picking(batcher, mask_for(batcher, tests[:count]))
+        child.tests = batcher.tests + tests[:count]
+        batcher.children[tests[:count]] = child
+    return under(batcher.children[tests[:count]], path)
+
+
+def picking(batcher: Batcher, mask: Value) -> Batcher:
+    """A batcher for the trips that a mask picks, in the order in which the loop takes them."""
+    code = batcher.code
+    mask = leading(code, mask, [axis for axis in batcher.order if axis in mask.axes])
+    found = code.method("nonzero", mask.code)
+    info(found).hint = "picked"
+    picked = Axis("picked", "#picked", ZERO, length=code.function("builtins.len", found))
+    picks = {}
+    for position, axis in enumerate(mask.axes):
+        column = code.subscript(found, [slice(None), position])
+        info(column).hint = axis.name
+        if len(mask.axes) == 1:
+            picked.length = code.function("builtins.len", column)
+        picks[axis] = Value(column, (picked,), Fact(Kind.INT), mask.device)
+    first = batcher.order.index(mask.axes[0])
+    order = [*batcher.order[:first], picked, *batcher.order[first:]]
+    return replace(
+        batcher, parent=batcher, picked=picked, picks=picks, order=order, children={}, values={}
+    )

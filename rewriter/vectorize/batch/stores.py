@@ -1,0 +1,282 @@
+"""Stores: slice assignments, masked fills and scatters."""
+
+from __future__ import annotations
+
+from torch import fx
+
+from rewriter.analysis.facts.fact import Kind
+from rewriter.analysis.facts.sizes import ZERO
+from rewriter.vectorize import graph as g
+from rewriter.vectorize.batch import conditions
+from rewriter.vectorize.batch.access import Access, flipped, plan
+from rewriter.vectorize.batch.across import summed
+from rewriter.vectorize.batch.batcher import Batcher
+from rewriter.vectorize.batch.broadcast import is_unknown, rest_of
+from rewriter.vectorize.batch.layout import (
+    ALL,
+    REST,
+    Value,
+    aligned,
+    arranged,
+    axes_in,
+    expanded,
+    leading,
+    tidy,
+)
+from rewriter.vectorize.demands import ELEMENTWISE, KEEP_SHAPE
+from rewriter.vectorize.dependences import is_injective
+from rewriter.vectorize.graph import Axis, Path, Style, Test, info
+from rewriter.vectorize.refusal import NeedsFacts, Refusal, quote
+
+
+def store(batcher: Batcher, node: fx.Node, source: fx.Node | None = None, path: Path = ()) -> None:
+    source, path = source or g.operand(node, 2), path or info(node).path
+    if (
+        g.operation(source) == g.SELECT
+        and info(g.operand(source)).axes
+        and not _is_harmless(batcher, source)
+    ):
+        test, *sides = g.nodes_in(source.args)
+        for holds, side in zip((True, False), sides, strict=True):
+            store(batcher, node, side, (*path, Test(test, holds)))
+        return
+    if not _masked_fill(batcher, node, source, conditions.varying(path)):
+        _scatter(conditions.under(batcher, path), node, source)
+
+
+def _is_harmless(batcher: Batcher, select: fx.Node) -> bool:
+    try:
+        for holds, side in zip((True, False), select.args[1:], strict=True):
+            conditions.require_harmless(
+                batcher, g.nodes_in(side)[0], Test(g.operand(select), holds)
+            )
+    except conditions.Harmful:
+        return False
+    return True
+
+
+def _masked_fill(batcher: Batcher, node: fx.Node, source: fx.Node, tests: Path) -> bool:
+    """Store one number where the tests hold, if that can be done through a view."""
+    constant = batcher.fact(source).is_number and not info(source).axes
+    if (
+        not tests
+        or not constant
+        or info(node).spelling != "="
+        or not conditions.is_in_bounds(batcher, node)
+    ):
+        return False
+    access = plan(batcher, node)
+    if access.gathered or not set(info(node).loops) <= set(axes_in(access.layout)):
+        return False
+    if any(
+        not isinstance(i, slice | None) and i is not ... and not batcher.fact(i).is_number
+        for i in g.indices(node)
+    ):
+        return False
+    try:
+        mask = conditions.mask_for(batcher, tests, access.base.device)
+    except conditions.Harmful:
+        return False
+    target = batcher.code.subscript(access.base.code, access.indices)
+    rest = rest_of(batcher, Value(target, access.layout, batcher.fact(node)))
+    mask = aligned(batcher.code, flipped(batcher, mask, access), access.layout, rest)
+    batcher.code.command("masked_fill_", target, mask.code, batcher.value(source).code)
+    return True
+
+
+def _scatter(batcher: Batcher, node: fx.Node, source: fx.Node) -> None:
+    symbol = info(node).spelling
+    unique = is_injective(batcher.record, node)
+    constant = batcher.fact(source).is_number and not info(source).axes
+    if not unique and symbol == "=" and not constant:
+        batcher, unique = _last_writers(batcher, node), True
+    access = plan(batcher, node)
+    value = batcher.operand(source, access.base.device)
+    indexed = axes_in(access.layout)
+    unindexed = [axis for axis in _live_axes(batcher, node) if axis not in indexed]
+    if symbol != "=" and unindexed:
+        _require_exact_sums(batcher, node, value)
+        value = summed(batcher, source, value, unindexed)
+    elif unindexed:  # The same number, again and again: only whether it happens at all matters.
+        batcher.site.needs_trips.update(unindexed)
+    if not unique and symbol != "=" and access.gathered:
+        _accumulate(batcher, node, value)
+    else:
+        _write(batcher, node, source, access, value)
+
+
+def _live_axes(batcher: Batcher, node: fx.Node) -> list[Axis]:
+    axes = [axis for axis in info(node).loops if not batcher.is_selected(axis)]
+    level: Batcher | None = batcher
+    replaced: set[Axis] = set()
+    while level and level.picked:
+        axes += [level.picked] * (level.picked not in replaced)
+        replaced |= level.picks.keys()
+        level = level.parent
+    return axes
+
+
+def _require_exact_sums(batcher: Batcher, node: fx.Node, value: Value) -> None:
+    """A sum of bools is a count, where `+=` on bools is `or`."""
+    target = batcher.fact(node)
+    if not (
+        target.is_floating
+        or target.dtype == "int64"
+        or value.fact.dtype == target.dtype
+        or value.fact.is_floating
+    ):
+        raise Refusal(
+            f"the dtype that {quote(info(node).syntax)} adds in is not known", info(node).syntax
+        )
+
+
+def _write(batcher: Batcher, node: fx.Node, source: fx.Node, access: Access, value: Value) -> None:
+    code, symbol, base = batcher.code, info(node).spelling, access.base
+    # Only a plain assignment to a slice casts, and copies between devices.
+    if (value.axes or (value.fact.is_tensor and access.gathered)) and (
+        access.gathered or symbol != "="
+    ):
+        value = batcher.places.moved(value, base.device)
+    if access.gathered and not (value.fact.is_number and not value.axes):
+        if is_unknown(value):
+            for text in batcher.record.unknown_operands(source):
+                batcher.site.narrow(text, Kind.INT | Kind.FLOAT, checked=True)
+        value = _in_dtype(batcher, value, base) if symbol == "=" else value
+    value = flipped(batcher, value, access)
+    target = Value(
+        code.subscript(base.code, access.indices), access.layout, batcher.fact(node), base.device
+    )
+    if (fitted := _fitted(batcher, source, value, target, symbol == "=")) is not None:
+        code.store(base.code, access.indices, symbol, fitted)
+        if set(value.axes) == set(target.axes) and not value.padded and not access.gathered:
+            _note_replaceable(batcher, node, value, target)
+        return
+    if access.gathered or symbol != "=" or value.padded:
+        raise NeedsFacts(
+            f"the rank of what {quote(info(node).syntax)} stores is not known", info(node).syntax
+        )
+    # With the axes last, torch's own broadcasting lines up the rest as it did for each trip.
+    axes = axes_in(access.layout)
+    own = [label for label in access.layout if not isinstance(label, Axis)]
+    target = arranged(code, target, tidy([*own, *axes]))
+    value = aligned(
+        code, value, tidy([*(x for x in value.layout if not isinstance(x, Axis)), *axes])
+    )
+    batcher.site.needs_trips.update(axes)
+    code.store(target.code, [ALL], symbol, value.code)
+
+
+def _note_replaceable(batcher: Batcher, node: fx.Node, value: Value, target: Value) -> None:
+    """Record a store whose value has exactly the shape and device of what it fills."""
+    places, source = batcher.places, batcher.fact(node.args[2])
+    same_shape = source.shape == target.fact.shape or value.rank == target.rank == 0
+    if same_shape and source.is_tensor and places.name(value.device) == places.name(target.device):
+        batcher.code.exact_stores[next(reversed(batcher.code.graph.nodes))] = node
+
+
+def _in_dtype(batcher: Batcher, value: Value, base: Value) -> Value:
+    held = (
+        value.fact.dtype
+        if value.fact.is_tensor
+        else {Kind.INT: "int64", Kind.BOOL: "bool"}.get(value.fact.kind, "float64")
+    )
+    if held == base.fact.dtype:
+        return value
+    return value.with_code(
+        batcher.code.method("to", value.code, batcher.code.attribute(base.code, "dtype"))
+    )
+
+
+def _fitted(
+    batcher: Batcher, source: fx.Node, value: Value, target: Value, assigns: bool
+) -> fx.Node | None:
+    """The value in a shape that broadcasts to the target as each trip's did. None if unknown."""
+    code, axes = batcher.code, target.axes
+    axes_lead = target.layout[: len(axes)] == axes
+    if value.padded and not (assigns and axes_lead):
+        raise NeedsFacts("the rank of an operand is not known")
+    if not value.axes and (axes_lead or value.rank == 0):
+        return value.code
+    same = value.rank is None and value.fact.shape == target.fact.shape
+    fits = value.rank is not None and target.rank is not None and value.rank <= target.rank
+    if same or fits or value.rank == 0 or value.padded:
+        return aligned(code, value, target.layout, rest_of(batcher, target)).code
+    if not value.axes or not axes_lead:
+        return None
+    if target.rank in (0, 1):
+        return aligned(code, batcher.flattened(value, target.rank), target.layout).code
+    if set(value.axes) == set(axes) and _covers(batcher, source, target):
+        return code.method("reshape_as", leading(code, value, axes).code, target.code)
+    return None
+
+
+def _covers(batcher: Batcher, node: fx.Node, target: Value) -> bool:
+    """Whether a value has all the target's dims, since one of its elementwise operands does."""
+    if batcher.fact(node).is_tensor and batcher.fact(node).shape == target.fact.shape:
+        return True
+    passes_on = g.operation(node) in ELEMENTWISE - {g.SELECT} | KEEP_SHAPE
+    sources = node.all_input_nodes[: 1 if g.operation(node) in KEEP_SHAPE else None]
+    return passes_on and any(_covers(batcher, source, target) for source in sources)
+
+
+def _accumulate(batcher: Batcher, node: fx.Node, value: Value) -> None:
+    """`x[index] += value`, where an index may come up more than once."""
+    code, access = batcher.code, plan(batcher, node, slices=False)
+    base, indices = access.base, [index for index in access.indices if index is not ...]
+    while indices[-1] == ALL:
+        indices.pop()
+    if len(access.gathered) != len(indices):
+        raise Refusal(
+            f"{quote(info(node).syntax)} adds at repeated indices, after a slice", info(node).syntax
+        )
+    if not value.axes and not value.fact.is_tensor:
+        for text in batcher.record.unknown_operands(g.operand(node, 2)):
+            batcher.site.narrow(text, Kind.INT | Kind.FLOAT, checked=True)
+        value = value.with_code(code.method("new_full", base.code, (), value.code))
+    else:
+        value = _in_dtype(batcher, batcher.places.moved(value, base.device), base)
+    target = Value(
+        code.subscript(base.code, access.indices), access.layout, batcher.fact(node), base.device
+    )
+    needs_rank = value.rank == 0 and REST in access.layout and value.axes
+    fitted = None if needs_rank else _fitted(batcher, g.operand(node, 2), value, target, False)
+    if fitted is None or target.code in g.upstream(fitted):
+        raise NeedsFacts(
+            f"the rank of what {quote(info(node).syntax)} adds is not known", info(node).syntax
+        )
+    fitted = code.operator("neg", fitted) if info(node).spelling == "-=" else fitted
+    code.command("index_put_", base.code, tuple(indices), fitted, accumulate=True)
+
+
+def _last_writers(batcher: Batcher, node: fx.Node) -> Batcher:
+    """A batcher for the trips whose store no later trip overwrites."""
+    code, access, syntax = batcher.code, plan(batcher, node, slices=False), info(node).syntax
+    axes, base = _live_axes(batcher, node), access.base
+    singles = [batcher.operand(i, base.device).rank == 0 for i in g.indices(node) if g.axes_of(i)]
+    simple = all(index is not None and index is not ... for index in access.indices)
+    if len(axes) != 1 or axes[0].backwards or batcher.parent or not access.gathered or not simple:
+        raise Refusal(
+            f"several trips may write one element of `{info(base.code).spelling}`", syntax
+        )
+    if not all(singles):
+        raise NeedsFacts(f"the rank of an index in {quote(syntax)} is not known", syntax)
+    sizes = [batcher.record.dim_size(g.operand(node), dim) for dim in access.gathered]
+    place = tuple(access.indices[dim] for dim in access.gathered)
+    cell, cells = None, None
+    for index, size in zip(place, sizes, strict=True):
+        wrapped = code.operator("remainder", code.method("long", index), size)
+        cell = (
+            wrapped
+            if cell is None
+            else code.operator("add", code.operator("mul", cell, size), wrapped)
+        )
+        cells = size if cells is None else cells * size
+    assert cell is not None
+    order = code.function("torch.arange", axes[0].count, **batcher.places.keyword(base.device))
+    last = code.method(
+        "scatter_reduce", code.method("new_zeros", order, cells), 0, cell, order, "amax"
+    )
+    info(cell).hint, info(order).hint, info(last).hint = "cell", "order", "last_writer"
+    info(last).name = info(last).name or batcher.site.new_name("last_writer")
+    wins = code.operator("eq", code.subscript(last, [cell]), order)
+    return conditions.picking(batcher, Value(wins, (axes[0],), batcher.fact(node), base.device))

@@ -1,0 +1,98 @@
+"""Batches a traced graph's effects in order, with the rule for each operator."""
+
+from __future__ import annotations
+
+from torch import fx
+
+from rewriter.vectorize import graph as g
+from rewriter.vectorize.batch import (
+    access,
+    across,
+    conditions,
+    dims,
+    elementwise,
+    mapped,
+    numbers,
+    ownership,
+    products,
+    stores,
+)
+from rewriter.vectorize.batch.batcher import Batcher, BatchRule, unchanged
+from rewriter.vectorize.batch.code import Code, is_effect
+from rewriter.vectorize.batch.places import Places
+from rewriter.vectorize.demands import Demand, reaches_later_code
+from rewriter.vectorize.graph import Axis, info
+from rewriter.vectorize.refusal import NeedsFacts, Refusal, quote
+from rewriter.vectorize.trace.recorder import Recorder
+
+TENSOR_RULES: dict[str, BatchRule] = {**elementwise.RULES, **dims.RULES, **products.RULES}
+
+
+def batch(record: Recorder, demands: dict[fx.Node, Demand]) -> Code:
+    code = Code(record.site)
+    places, observed = Places(record, code), reaches_later_code(record)
+    batcher = Batcher(
+        record, code, places, demands, observed, _order(record), _rule_for, mapped.fallback
+    )
+    nodes: list[fx.Node] = list(record.graph.nodes)
+    for node in nodes:
+        if node.op == "placeholder" and not batcher.is_placeless(node):
+            batcher.value(node)
+    for position, node in enumerate(nodes):
+        with batcher.at(node):
+            if g.operation(node) == g.STORE:
+                _read_before(batcher, node, nodes[:position], set(nodes[position + 1 :]))
+                stores.store(batcher, node)
+            elif g.operation(node) == g.ASSIGN:
+                code.assign(info(node).name, info(node).spelling, ownership.result(batcher, node))
+    return code
+
+
+def _read_before(
+    batcher: Batcher, store: fx.Node, earlier: list[fx.Node], later: set[fx.Node]
+) -> None:
+    """Work out now what was read from a tensor before this store and is used after it."""
+    tests = {test.node for node in later for test in info(node).path}
+    for node in earlier:
+        wanted = node in batcher.demands and (node in tests or later & node.users.keys())
+        loads = (source for source in g.upstream(node) if g.operation(source) == g.LOAD)
+        if (
+            wanted
+            and not is_effect(node)
+            and any(g.operand(load) is g.operand(store) for load in loads)
+        ):
+            if conditions.varying(info(node).path) or (
+                node not in tests and conditions.varying(info(store).path) and not info(node).name
+            ):
+                raise Refusal(
+                    f"{quote(info(node).syntax)} is read under a condition, and then overwritten",
+                    info(node).syntax,
+                )
+            batcher.value(node)
+            batcher.pinned.add(node)
+
+
+def _rule_for(batcher: Batcher, node: fx.Node) -> BatchRule:
+    name = g.operation(node)
+    if name in across.RULES:
+        return across.RULES[name]
+    if not info(node).axes:
+        return unchanged
+    if name == g.LOAD:
+        return access.load
+    rules = numbers.RULES if batcher.fact(node).is_number and name != g.SELECT else TENSOR_RULES
+    if name not in rules:
+        raise NeedsFacts(f"{quote(info(node).syntax)} cannot be broadcast as it stands")
+    return rules[name]
+
+
+def _order(record: Recorder) -> list[Axis]:
+    """The order of the axes in the first store, which spares that store a transpose."""
+    store = next((node for node in record.graph.nodes if g.operation(node) == g.STORE), None)
+    indexed = [
+        a
+        for index in (g.indices(store) if store else ())
+        for a in record.axes
+        if a in g.axes_of(index)
+    ]
+    return list(dict.fromkeys([*indexed, *record.axes]))

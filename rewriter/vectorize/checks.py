@@ -1,0 +1,99 @@
+"""The conditions under which batched code may run."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from rewriter.analysis.facts.fact import Kind
+from rewriter.analysis.facts.sizes import Size
+from rewriter.vectorize import graph as g
+from rewriter.vectorize.graph import Axis, info
+from rewriter.vectorize.refusal import Refusal
+from rewriter.vectorize.site import Site
+from rewriter.vectorize.trace.recorder import Recorder
+
+
+@dataclass(frozen=True)
+class Checks:
+    facts: tuple[str, ...]  # What the source does not show. If one fails, the loop has to run.
+    trips: tuple[str, ...]  # If one of these fails, the loop would have done nothing.
+    advice: str  # How the source could show the facts.
+
+
+def checks_for(record: Recorder) -> Checks:
+    site = record.site
+    facts = (*_type_checks(site), *site.assumptions)
+    _note_empty_vectors(record)
+    trips = [_positive(site, step) for step in site.needs_positive if not site.never_empty]
+    effects = [
+        n for n in record.graph.nodes if g.operation(n) in (g.STORE, g.SUM_OVER, g.STACK_OVER)
+    ]
+    for axis in site.needs_trips - set(record.axes):
+        assert isinstance(axis, Axis)
+        raise Refusal("the new code would fail if no trip passed its condition")
+    for axis in record.axes:
+        length = axis.count if axis.stop is None else axis.stop - axis.start
+        needed = length - 1 if axis in site.needs_trips else length
+        if axis in site.never_empty or site.proves(needed, running=False):
+            continue
+        around_all = all(
+            axis in (*info(e).loops, *info(e).over)
+            for e in effects
+            if not info(e).axes or g.operation(e) == g.STORE
+        )
+        builds_tensor = any(info(effect).spelling == "tensor" for effect in effects)
+        late = any(
+            info(n).name in map(str, length.atoms())
+            for n in record.graph.nodes
+            if g.operation(n) == g.ASSIGN
+        )
+        if late or ((builds_tensor or not around_all) and not (facts and not site.bold)):
+            raise Refusal(f"the new code would fail if the loop over `{axis.name}` made no trips")
+        trips.append(_positive(site, length))
+    checked = [f"`{text}`" for text, found in site.operands.items() if found.checked]
+    advice = f"annotating {' and '.join(checked)}" if checked else ""
+    return Checks(facts, tuple(dict.fromkeys(trips)), advice)
+
+
+def _type_checks(site: Site) -> list[str]:
+    checks = []
+    for text, found in site.operands.items():
+        if found.checked and found.kind == Kind.TENSOR:
+            checks.append(f"{site.spell('torch.is_tensor')}({text})")
+        elif found.checked:
+            types = [
+                site.spell(f"builtins.{t}")
+                for t in ("int", "float")
+                if Kind[t.upper()] in found.kind
+            ]
+            checks.append(
+                f"{site.spell('builtins.isinstance')}({text}, {types[0] if len(types) == 1 else '(int, float)'})"
+            )
+        if found.rank is not None:
+            checks.append(f"{text}.ndim == {found.rank}")
+    return checks
+
+
+def _note_empty_vectors(record: Recorder) -> None:
+    """`torch.tensor([])` often stands for no rows of a table, and has too few dims to be sliced as one."""
+    site = record.site
+    for node in record.graph.nodes:
+        found = (
+            site.operands.get(info(g.operand(node)).spelling)
+            if g.operation(node) in (g.LOAD, g.STORE)
+            else None
+        )
+        if (
+            found
+            and found.rank is None
+            and found.declared.shape.rest
+            and len(found.declared.shape.dims) < 2
+        ):
+            if len(record.fact(node.args[0]).shape.dims) > 1 or len(g.indices(node)) > 1:
+                site.needs_trips.update(g.axes_of(g.indices(node)[0]))
+
+
+def _positive(site: Site, size: Size) -> str:
+    size = size.substitute(site.definitions.get)
+    below = Size(tuple(term for term in size.terms if term[1] < 0))
+    return f"{size - below} > {-below}"

@@ -1,0 +1,118 @@
+"""A quick look at a candidate's syntax, so that most loops never cost an import of torch."""
+
+from __future__ import annotations
+
+import ast
+
+from rewriter.analysis import torch_api
+from rewriter.analysis.facts import families
+from rewriter.analysis.module import Module
+from rewriter.vectorize.refusal import Refusal, quote
+from rewriter.vectorize.region import JOINERS, Loop
+
+QUERIES = frozenset({"dim", "ndimension", "nelement", "numel", "size"})
+PURE = frozenset(
+    {
+        *families.UNARY,
+        *families.BROADCASTING,
+        *families.REDUCTIONS,
+        *families.ALONG_DIM,
+        *families.COPIES,
+        *families.MOVES,
+        *families.RESHAPES,
+        *families.PRODUCTS,
+        *families.JOINS,
+        *families.OTHERS,
+        *families.ORDERINGS,
+        *torch_api.CASTS,
+        *torch_api.NEW_FACTORIES,
+        *torch_api.SIZED_FACTORIES,
+        *(f"{name}_like" for name in torch_api.SIZED_FACTORIES),
+        *QUERIES,
+        *("arange", "eye", "item", "linspace", "tensor"),
+    }
+)
+# In-place methods that amount to a store, with its operator.
+STORING = {
+    "copy_": "=",
+    "fill_": "=",
+    "zero_": "=",
+    "add_": "+=",
+    "sub_": "-=",
+    "mul_": "*=",
+    "div_": "/=",
+}
+BUILTINS = frozenset("abs bool enumerate float int len max min range reversed sum zip".split())
+MATH = frozenset(
+    """
+    acos asin atan atan2 ceil cos cosh erf exp expm1 fabs floor log log10 log1p log2 pow sin sinh
+    sqrt tan tanh
+    """.split()
+)
+_STATEMENTS = (ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Expr, ast.For, ast.While, ast.If)
+_RANDOM = ("rand", "normal", "bernoulli", "multinomial", "dropout", "uniform", "sample")
+_FOREIGN = (ast.Yield, ast.YieldFrom, ast.Await, ast.Lambda, ast.NamedExpr, ast.JoinedStr, ast.Dict)
+
+
+def is_over_tensors(module: Module, node: Loop | ast.Call) -> bool:
+    """Whether the code could be about tensors at all. Other loops are not even mentioned."""
+    function = module.function(node)
+    text = module.source.segment(function) if function else ""
+    names = {
+        bound
+        for alias in module.nodes(ast.alias)
+        if "torch" in module.imported(alias)
+        for bound in [alias.asname or alias.name.partition(".")[0]]
+    }
+    if not any(mark in text for mark in (*names, ".size(", ".shape", ".new_", ".clone(")):
+        return False
+    return isinstance(node, ast.Call) or any(map(_has_effect, ast.walk(node)))
+
+
+def _has_effect(node: ast.AST) -> bool:
+    match node:
+        case ast.Subscript(ctx=ast.Store()) | ast.AugAssign():
+            return True
+        case ast.Attribute(attr=name):
+            return name == "append" or name in STORING
+        case ast.Assign(targets=[ast.Name(id=name)], value=ast.BinOp() as value):
+            return any(isinstance(part, ast.Name) and part.id == name for part in ast.walk(value))
+    return False
+
+
+def screen(module: Module, root: Loop | ast.Call) -> None:
+    """Raise `Refusal` for syntax that the tracer is certain to refuse."""
+    for node in ast.walk(root):
+        if isinstance(node, ast.Break | ast.Return):
+            raise Refusal("it can stop early", node)
+        if isinstance(node, ast.stmt):
+            if not isinstance(node, (*_STATEMENTS, ast.Pass, ast.Continue, ast.Delete)):
+                raise Refusal(f"{quote(node)} has an effect of its own on each trip", node)
+        elif isinstance(node, _FOREIGN):
+            raise Refusal(f"{quote(node)} is not tensor arithmetic", node)
+        elif isinstance(node, ast.Attribute) and not isinstance(node.ctx, ast.Load):
+            raise Refusal(f"it sets {quote(node)} on each trip", node)
+        elif isinstance(node, ast.Call) and not _may_be_pure(module, node.func):
+            raise unknown_call(node)
+
+
+def unknown_call(call: ast.Call) -> Refusal:
+    if any(word in ast.unparse(call.func).rpartition(".")[2].lower() for word in _RANDOM):
+        return Refusal(f"{quote(call.func)} draws random numbers, and a batch draws others", call)
+    return Refusal(f"it calls {quote(call.func)}, which may have effects or mix items", call)
+
+
+def _may_be_pure(module: Module, function: ast.expr) -> bool:
+    if dotted := module.qualified(function):
+        package, _, name = dotted.partition(".")
+        known = {"builtins": BUILTINS, "math": MATH}.get(package, ())
+        return name in known or dotted in JOINERS or families.operator_name(dotted) in PURE
+    if isinstance(function, ast.Name):
+        return module.scope(function).owner(function.id) is module.index.top
+    if not isinstance(function, ast.Attribute):
+        return False
+    name, is_own = (
+        function.attr,
+        isinstance(function.value, ast.Name) and function.value.id == "self",
+    )
+    return is_own or name.removesuffix("_") in PURE or name in STORING or name == "append"

@@ -1,0 +1,206 @@
+"""Makes the nodes of one iteration, each with its facts."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from torch import fx
+
+from rewriter.analysis.facts import operators
+from rewriter.analysis.facts.fact import Fact, Kind
+from rewriter.analysis.facts.shapes import WHOLE
+from rewriter.analysis.facts.sizes import Size, combine
+from rewriter.vectorize import graph as g
+from rewriter.vectorize.graph import Axis, Info, Path, Style, info
+from rewriter.vectorize.refusal import Refusal, quote
+from rewriter.vectorize.render import render_operand
+from rewriter.vectorize.site import Site
+
+SYMBOLS = dict(operators.OPERATORS.values())
+
+
+class Recorder:
+    def __init__(self, site: Site) -> None:
+        self.site, self.symbols = site, site.symbols
+        self.graph = fx.Graph()
+        self.axes: list[Axis] = []  # All levels, in the order in which they were opened.
+        self.loops: tuple[Axis, ...] = ()  # Those that are open.
+        self.path: Path = ()
+        self.syntax: ast.expr | ast.stmt = site.statement
+        self._texts: dict[str, fx.Node] = {}
+
+    def refuse(self, reason: str) -> Refusal:
+        return Refusal(reason, self.syntax)
+
+    def fact(self, value: Any) -> Fact:
+        if isinstance(value, fx.Node):
+            return self.symbols.settled(info(value).fact)
+        if isinstance(value, tuple | list):
+            return Fact.sequence([self.fact(item) for item in value])
+        return Fact.literal(value)
+
+    def text(self, spelling: str, fact: Fact, target: str = "operand") -> fx.Node:
+        if spelling not in self._texts:
+            details = Info(Style.TEXT, spelling, fact, syntax=self.syntax)
+            self._texts[spelling] = g.add(self.graph, target, details)
+        return self._texts[spelling]
+
+    def literal(self, value: Any, spelling: str | None = None) -> fx.Node:
+        return self.text(spelling or repr(value), Fact.literal(value), "literal")
+
+    def integer(self, size: Size) -> fx.Node:
+        """A node for a bound that does not vary."""
+        node = self.text(render_operand(size), Fact.integer(self.site.meaning(size)), "literal")
+        info(node).size = size
+        return node
+
+    def add(
+        self,
+        target: str,
+        style: Style,
+        spelling: str,
+        fact: Fact,
+        arguments: Sequence[Any] = (),
+        keywords: Mapping[str, Any] | None = None,
+    ) -> fx.Node:
+        axes = g.axes_of(arguments, keywords)
+        details = Info(style, spelling, fact, axes, syntax=self.syntax, path=self.path)
+        details.loops = self.loops
+        return g.add(self.graph, target, details, arguments, keywords)
+
+    def across(self, target: str, value: fx.Node, over: tuple[Axis, ...], fact: Fact) -> fx.Node:
+        """A node that takes in all the trips of some axes."""
+        node = self.add(target, Style.FUNCTION, target, fact, [value])
+        info(node).over = over
+        info(node).axes -= set(over)
+        return node
+
+    def apply(
+        self,
+        name: str,
+        style: Style,
+        spelling: str,
+        arguments: Sequence[Any],
+        keywords: Mapping[str, Any] | None = None,
+    ) -> fx.Node:
+        """A call of one of torch's operators."""
+        named = {key: self.fact(value) for key, value in (keywords or {}).items()}
+        call = operators.Call(name, [self.fact(a) for a in arguments], named, self.symbols)
+        fact = operators.apply(call)
+        if fact is None or named.get("inplace", Fact.literal(False)).constant is not False:
+            raise self.refuse(f"{quote(self.syntax)} is a form of `{name}` that is not handled")
+        return self.add(name, style, spelling, fact, arguments, keywords)
+
+    def method(self, name: str, *arguments: Any, **keywords: Any) -> fx.Node:
+        return self.apply(name, Style.METHOD, name, arguments, keywords)
+
+    def function(self, name: str, *arguments: Any, **keywords: Any) -> fx.Node:
+        return self.apply(
+            name, Style.FUNCTION, self.site.spell(f"torch.{name}"), arguments, keywords
+        )
+
+    def operator(self, name: str, *operands: Any) -> fx.Node:
+        """One of Python's operators, by torch's name for it."""
+        nodes = [self.literal(o) if isinstance(o, int | float) else o for o in operands]
+        if not all(isinstance(node, fx.Node) for node in nodes):
+            raise self.refuse(f"{quote(self.syntax)} works on something that is not a number")
+        if any(info(node).axes and self.fact(node).is_number for node in nodes):
+            for node in nodes:
+                self.require_number_or_tensor(node)
+        fact = operators.arithmetic(name, [self.fact(node) for node in nodes], self.symbols)
+        node = self.add(name, Style.OPERATOR, SYMBOLS[name], fact, nodes)
+        sizes = [size for size in map(self.size, nodes) if size]
+        if fact.within(WHOLE) and len(sizes) == len(nodes):
+            if name == "neg":
+                info(node).size = -sizes[0]
+            elif name in operators.INTEGER_OPERATORS:
+                info(node).size = combine(operators.INTEGER_OPERATORS[name], sizes)
+        return node
+
+    def size(self, node: Any) -> Size | None:
+        """A whole number as a polynomial of counters and source text."""
+        if not isinstance(node, fx.Node):
+            return None
+        details = info(node)
+        if details.size or details.axes or not details.fact.within(WHOLE):
+            return details.size
+        if type(details.fact.constant) is int and node.target == "literal":
+            return Size.of(details.fact.constant)
+        if details.fact.value is None or any(info(n).over for n in g.upstream(node)):
+            return None
+        text = render_operand(node)
+        self.site.meanings.setdefault(text, details.fact.value)
+        return Size.of(text)
+
+    def unknown_operands(self, node: fx.Node) -> list[str]:
+        """The operands to blame where it is not known if a value is a number or a tensor."""
+        fact = self.fact(node)
+        if fact.is_tensor or fact.is_number:
+            return []
+        if node.op == "placeholder":
+            return [info(node).spelling] if info(node).spelling in self.site.operands else []
+        return [text for source in node.all_input_nodes for text in self.unknown_operands(source)]
+
+    def require_number_or_tensor(self, node: fx.Node) -> None:
+        """Python's numbers need other code than tensors do, so one of the two has to be picked."""
+        fact = self.fact(node)
+        for text in self.unknown_operands(node):
+            self.site.narrow(text, WHOLE, checked=True)
+        if not (fact.is_tensor or fact.is_number):
+            raise self.refuse(f"the type of {quote(info(node).syntax)} is not known")
+
+    def require_tensor(self, node: fx.Node, shown: bool = False) -> None:
+        """`shown` says that the code uses the value in a way that only a tensor allows."""
+        fact = self.fact(node)
+        if fact.within(Kind.TENSOR | Kind.NONE) and fact.kind != Kind.NONE:
+            return
+        text = info(node).spelling
+        if node.op == "placeholder" and text in self.site.operands and fact.kind & Kind.TENSOR:
+            self.site.narrow(text, Kind.TENSOR, checked=not shown)
+        if shown and fact.kind & Kind.TENSOR:
+            info(node).fact = replace(fact, kind=Kind.TENSOR)
+            return
+        what = {Kind.LIST: "is a list", Kind.ARRAY: "is a numpy array"}.get(fact.kind)
+        raise self.refuse(f"{quote(info(node).syntax)} {what or 'is not known to be a tensor'}")
+
+    def spell_size(self, known: Size | None) -> Size | None:
+        """Source text for a size from the facts, if the operands allow it."""
+        texts = {str(meaning): text for text, meaning in self.site.meanings.items()}
+        for text, node in self._texts.items():
+            fact = self.fact(node)
+            for dim, size in enumerate(fact.shape.dims if fact.is_tensor else ()):
+                if size.is_primary and size.constant is None and str(size) not in texts:
+                    texts[str(size)] = f"{text}.shape[{dim}]"
+                    self.site.meanings[texts[str(size)]] = size
+        if known is None or not all(a in texts for a in known.atoms() if isinstance(a, str)):
+            return None
+        return known.substitute(lambda symbol: Size.of(texts[symbol]))
+
+    def dim_size(self, tensor: fx.Node, dim: int) -> Size:
+        """Source text for one size of a tensor that does not vary."""
+        known = self.fact(tensor).shape.size(dim) or self.symbols.size()
+        for text, meaning in self.site.meanings.items():
+            if meaning == known and not text.startswith("#"):
+                return Size.of(text)
+        text = f"{render_operand(tensor)}.shape[{dim}]"
+        self.site.meanings[text] = known
+        return Size.of(text)
+
+    def open_axis(self, name: str, count: Size) -> Axis:
+        axis = Axis(name, f"#{len(self.axes)}", count)
+        counter = self.site.meanings[axis.symbol] = self.symbols.size()
+        known = self.site.meaning(count)
+        self.site.bounds += [known - counter - 1, known - 1]
+        self.axes.append(axis)
+        self.loops += (axis,)
+        return axis
+
+    def counter(self, axis: Axis, size: Size, name: str = "") -> fx.Node:
+        """An int that is linear in an axis's counter."""
+        node = self.add(g.COUNTER, Style.FUNCTION, g.COUNTER, Fact.integer(self.site.meaning(size)))
+        details = info(node)
+        details.axes, details.size, details.hint, details.path = frozenset([axis]), size, name, ()
+        return node

@@ -1,0 +1,248 @@
+"""Subscripts. A view is kept as a reference until it is used, since a store can change it."""
+
+from __future__ import annotations
+
+import ast
+import re
+from dataclasses import dataclass, replace
+from typing import Any
+
+from torch import fx
+
+from rewriter.analysis.facts import builtin, operators, shapes
+from rewriter.analysis.facts.fact import Fact, Kind
+from rewriter.analysis.facts.sizes import Size
+from rewriter.vectorize import graph as g
+from rewriter.vectorize.graph import Style, Test, info
+from rewriter.vectorize.refusal import quote
+from rewriter.vectorize.render import render
+from rewriter.vectorize.trace.recorder import Recorder
+
+WHOLE_DIM = slice(None)
+_LIST_NAME = re.compile(r"(^|_)(list|lst|dict|map)(_|$)|^(mlvl|multi_level)_|^(lists|args)$", re.I)
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    base: fx.Node
+    indices: tuple[Any, ...]
+    syntax: ast.expr | ast.stmt
+    stores_before: int
+    name: str = ""
+
+
+class References:
+    def __init__(self, record: Recorder) -> None:
+        self.record = record
+        self._stores: dict[fx.Node, int] = {}
+        self._loads: dict[tuple[object, ...], fx.Node] = {}
+
+    def resolve(self, value: Any) -> Any:
+        """The value as of now, with a load in place of each reference."""
+        if isinstance(value, tuple | list):
+            return type(value)(self.resolve(item) for item in value)
+        return self._load(value) if isinstance(value, Reference) else value
+
+    def require_indexable(self, base: fx.Node) -> None:
+        record, fact = self.record, self.record.fact(base)
+        if is_number_list(fact):
+            return
+        found = record.site.operands.get(info(base).spelling)
+        if (
+            found
+            and not fact.within(Kind.SHAPED | Kind.NONE)
+            and self._looks_like_list(found.syntax)
+        ):
+            reason = "may be a list; annotate it as a tensor if it is one"
+            raise record.refuse(f"{quote(found.syntax)} {reason}")
+        record.require_tensor(base)
+
+    def _looks_like_list(self, syntax: ast.expr) -> bool:
+        module = self.record.site.module
+        name = re.split(r"\W+", ast.unparse(syntax).strip("']"))[-1]
+        function = module.function(self.record.site.statement)
+        described = rf"\b{name}\b\W{{1,4}}(a |the )?(list|tuple|sequence|dict)"
+        documented = function and re.search(described, ast.get_docstring(function) or "", re.I)
+        # `parts[i][:, j]` would have been written with one pair of brackets for a tensor.
+        chained = any(
+            isinstance(node.slice, ast.Tuple)
+            and isinstance(node.value, ast.Subscript)
+            and not isinstance(node.value.slice, ast.Tuple)
+            and ast.unparse(node.value.value) == ast.unparse(syntax)
+            for node in ast.walk(self.record.site.statement)
+            if isinstance(node, ast.Subscript)
+        )
+        return bool(_LIST_NAME.search(name) or documented or chained)
+
+    def subscript(self, base: Any, indices: tuple[Any, ...]) -> Any:
+        record = self.record
+        for index in g.nodes_in(indices):
+            self._note_whole(index)
+        if isinstance(base, Reference):
+            if (merged := self._merged(base.indices, indices)) is not None:
+                return Reference(base.base, merged, record.syntax, self._stores.get(base.base, 0))
+            base = self._load(base)
+        first = record.fact(indices[0]).constant if len(indices) == 1 else None
+        if (
+            isinstance(base, tuple | list)
+            and type(first) is int
+            and -len(base) <= first < len(base)
+        ):
+            return base[first]
+        if not isinstance(base, fx.Node):
+            raise record.refuse(
+                f"{quote(record.syntax)} takes an item of something that is no tensor"
+            )
+        fact = record.fact(base)
+        if g.axes_of(indices):
+            self.require_indexable(base)
+        elif not fact.is_tensor:
+            item = builtin.item(fact, self._facts(indices), record.symbols)
+            return record.add("getitem", Style.SUBSCRIPT, "", item, [base, indices])
+        return Reference(base, indices, record.syntax, self._stores.get(base, 0))
+
+    def _note_whole(self, index: fx.Node) -> None:
+        """The numbers that an index is added up from are ints."""
+        if self.record.fact(index).kind != shapes.WHOLE:
+            return
+        if found := self.record.site.operands.get(info(index).spelling):
+            self.record.site.narrow(info(index).spelling, Kind.INT, found.checked)
+        if g.operation(index) in operators.INTEGER_OPERATORS:
+            for source in index.all_input_nodes:
+                self._note_whole(source)
+
+    def _merged(self, first: tuple[Any, ...], second: tuple[Any, ...]) -> tuple[Any, ...] | None:
+        """The indices of `x[first][second]`, where one pair of brackets can say it."""
+        if not all(index == WHOLE_DIM or self.is_scalar(index) for index in first):
+            return None
+        if WHOLE_DIM in first and not all(
+            isinstance(i, slice) or self.is_scalar(i) for i in second
+        ):
+            return None
+        rest = list(second)
+        return (*(rest.pop(0) if index == WHOLE_DIM and rest else index for index in first), *rest)
+
+    def is_scalar(self, index: Any) -> bool:
+        return isinstance(index, fx.Node) and shapes.is_scalar_index(self.record.fact(index))
+
+    def _facts(self, indices: tuple[Any, ...]) -> list[shapes.Index]:
+        fact = self.record.fact
+        return [
+            shapes.Slice(*(None if p is None else fact(p) for p in (i.start, i.stop, i.step)))
+            if isinstance(i, slice)
+            else fact(i)
+            for i in indices
+        ]
+
+    def item_fact(self, reference: Reference) -> Fact:
+        base, symbols = self.record.fact(reference.base), self.record.symbols
+        if is_number_list(base) and base.item:
+            return symbols.unknown(base.item.kind)
+        return shapes.subscript(
+            replace(base, kind=Kind.TENSOR), self._facts(reference.indices), symbols
+        )
+
+    def _load(self, reference: Reference) -> fx.Node:
+        record, stores = self.record, self._stores.get(reference.base, 0)
+        is_view = all(not isinstance(i, fx.Node) or self.is_scalar(i) for i in reference.indices)
+        if stores != reference.stores_before and not is_view:
+            raise record.refuse(
+                f"{quote(reference.syntax)} is read before a store and used after it"
+            )
+        key = (reference.base, stores, *(self._key(index) for index in reference.indices))
+        node = self._loads.get(key)
+        if node is None or info(node).path != record.path[: len(info(node).path)]:
+            arguments = [reference.base, reference.indices]
+            node = record.add(g.LOAD, Style.SUBSCRIPT, "", self.item_fact(reference), arguments)
+            self._loads[key], info(node).syntax = node, reference.syntax
+        info(node).hint = info(node).hint or reference.name
+        return node
+
+    def _key(self, index: Any) -> object:
+        if isinstance(index, slice):
+            return tuple(self._key(part) for part in (index.start, index.stop, index.step))
+        return self.record.size(index) or (render(index) if isinstance(index, list) else index)
+
+    def store(self, target: Any, symbol: str, value: fx.Node) -> None:
+        record = self.record
+        if not isinstance(target, Reference) or target.base.op != "placeholder":
+            raise record.refuse(f"it writes to {quote(record.syntax)}, through a view or a copy")
+        record.require_tensor(target.base)
+        around = record.loops, record.path
+        if any(self.is_ragged(index) for index in target.indices):
+            target = self._by_position(target, value)
+        fact = self.item_fact(target)
+        record.add(g.STORE, Style.STATEMENT, symbol, fact, [target.base, target.indices, value])
+        self._stores[target.base] = self._stores.get(target.base, 0) + 1
+        record.loops, record.path = around
+
+    def is_ragged(self, index: Any) -> bool:
+        """Whether an index picks a part of a dim that changes from trip to trip."""
+        if isinstance(index, slice):
+            return bool(g.axes_of(index))
+        is_mask = isinstance(index, fx.Node) and self.record.fact(index).dtype == "bool"
+        return is_mask and bool(info(index).axes)
+
+    def _by_position(self, target: Reference, value: fx.Node) -> Reference:
+        """Turn each ragged index into a level of its own, over the whole dim, and a test."""
+        record, fact = self.record, self.record.fact(value)
+        if not (fact.is_number or (fact.is_tensor and fact.shape.rank == 0)):
+            raise record.refuse(f"the size of {quote(target.syntax)} changes from trip to trip")
+        indices = list(target.indices)
+        for position, index in enumerate(indices):
+            if self.is_ragged(index):
+                size = record.dim_size(target.base, self.dim_of(target.indices, position))
+                axis = record.open_axis("positions", size)
+                indices[position] = record.counter(axis, Size.of(axis.symbol), "positions")
+                record.path += tuple(map(Test, self.covers(index, indices[position], size)))
+        return replace(target, indices=tuple(indices))
+
+    def dim_of(self, indices: tuple[Any, ...], position: int) -> int:
+        before, after = indices[:position], indices[position:]
+        if ... in before:
+            return -sum(index is not None for index in after)
+        return sum(index is not None for index in before)
+
+    def covers(self, index: Any, place: fx.Node, size: Size) -> list[fx.Node]:
+        """The tests that tell whether a slice or mask picks a place in a dim of some size."""
+        record = self.record
+        if not isinstance(index, slice):
+            if record.fact(index).shape.rank != 1:
+                raise record.refuse(
+                    f"the rank of the mask {quote(info(index).syntax)} is not known"
+                )
+            return [self.resolve(self.subscript(index, (place,)))]
+        if index.step is not None:
+            raise record.refuse("a slice with a step changes from trip to trip")
+        bounds = (("ge", index.start), ("lt", index.stop))
+        return [record.operator(test, place, self._from_start(b, size)) for test, b in bounds if b]
+
+    def _from_start(self, bound: fx.Node, size: Size) -> fx.Node:
+        """A slice's bound, which counts from the end if it is negative."""
+        record = self.record
+        if not self.is_scalar(bound) or record.fact(bound).is_tensor:
+            for text in record.unknown_operands(bound):
+                record.site.narrow(text, shapes.WHOLE, checked=True)
+            integer = record.symbols.unknown(Kind.INT)
+            name = info(bound).name
+            bound = record.add(
+                "python.int", Style.FUNCTION, record.site.spell("builtins.int"), integer, [bound]
+            )
+            info(bound).hint = name
+        known = record.size(bound)
+        if (
+            record.site.proves(known)
+            if known
+            else record.site.shows(record.fact(bound).value or -size)
+        ):
+            return bound
+        parts = [
+            record.operator("lt", bound, 0),
+            record.operator("add", bound, record.integer(size)),
+            bound,
+        ]
+        return record.add(g.SELECT, Style.OPERATOR, "if", record.symbols.unknown(Kind.INT), parts)
+
+
+def is_number_list(fact: Fact) -> bool:
+    return fact.kind == Kind.LIST and fact.item is not None and fact.item.within(shapes.WHOLE)
