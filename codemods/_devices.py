@@ -10,13 +10,13 @@ from rewriter.analysis.devices import operators
 from rewriter.analysis.devices.frames import Frame
 from rewriter.analysis.devices.groups import Group
 from rewriter.analysis.devices.plans import Placement, Plan, plans
-from rewriter.analysis.devices.tensors import device_argument, factory_name, legacy_type
+from rewriter.analysis.devices.tensors import cast_to, device_argument, factory_name, legacy_type
 from rewriter.analysis.devices.trace import Contact
 from rewriter.analysis.devices.values import Role
 from rewriter.analysis.module import Module
 from rewriter.analysis.torch_api import CASTS
 from rewriter.rules import Finding, Grade, Note, Skip
-from rewriter.source.calls import add_keyword, append_method, change_method
+from rewriter.source.calls import add_keyword, append_method, change_call
 from rewriter.source.edits import Edit
 from rewriter.source.text import Span
 
@@ -47,25 +47,55 @@ def findings(
             result = describe(plan)
         else:
             result = None
-        if result and (result.edits or (group.faults[0].contact.raises and role is not Role.PINNED)):
+        if result and (
+            result.edits or (group.faults[0].contact.raises and role is not Role.PINNED)
+        ):
             yield result
         elif group.root.module is module:
             yield Skip(_origin(module, group), plan.reason)
 
 
-def finding(module: Module, plan: Plan, fault: str, edits: list[Edit], remedy: str = "", grade: Grade = Grade.SAFE) -> Finding:
+def finding(
+    module: Module,
+    plan: Plan,
+    fault: str,
+    edits: list[Edit],
+    remedy: str = "",
+    grade: Grade = Grade.SAFE,
+) -> Finding:
     """`fault` says where the tensor is, and when that goes wrong."""
     group, origin = plan.group, _origin(module, plan.group)
     devices = " and ".join(dict.fromkeys(f"`{p.device}`" for p in plan.placements))
-    remedy = remedy or (f"put it on {devices}" if edits else f"move it by hand, since {plan.reason}")
-    notes = [Note(span, "this tensor moves with it") for site in group.sites if (span := _span(module, site.frame, site.node)) and span != origin]
+    remedy = remedy or (
+        f"put it on {devices}" if edits else f"move it by hand, since {plan.reason}"
+    )
+    notes = [
+        Note(span, "this tensor moves with it")
+        for site in group.sites
+        if (span := _span(module, site.frame, site.node)) and span != origin
+    ]
     for meeting in group.faults[:_MAX_NOTES]:
         if span := _span(module, meeting.frame, meeting.node):
             other = ast.unparse(meeting.other.node)
-            text = "it is returned here" if meeting.contact is Contact.RESULT else f"it meets `{other}` here"
+            text = (
+                "it is returned here"
+                if meeting.contact is Contact.RESULT
+                else f"it meets `{other}` here"
+            )
             notes.append(Note(span, text if len(text) < 60 else "it meets the other tensor here"))
+    if "getattr(" in devices and grade is Grade.SAFE:
+        grade, remedy = (
+            Grade.GUARDED,
+            f"{remedy} (annotate it as a tensor first, for a plain `.device`)",
+        )
     message = f"{fault}, this {_CONSEQUENCES[group.faults[0].contact]}: {remedy}"
-    return Finding(origin, message, grade if edits else Grade.REPORT, tuple(edits), notes=tuple(dict.fromkeys(notes)))
+    return Finding(
+        origin,
+        message,
+        grade if edits else Grade.REPORT,
+        tuple(edits),
+        notes=tuple(dict.fromkeys(notes)),
+    )
 
 
 def _origin(module: Module, group: Group) -> Span:
@@ -87,31 +117,36 @@ def edits_from_cpu(module: Module, plan: Plan) -> list[Edit]:
 
 def _from_cpu(module: Module, placement: Placement) -> list[Edit]:
     node, device = placement.node, placement.device
-    if not (placement.is_site and isinstance(node, ast.Call)):
+    if placement.is_copy or not isinstance(node, ast.Call):
         return move(module, node, device)
     name = factory_name(module, node)
     if name is None:
-        return retype(module, node, device)
+        return retype(module, node, placement)
     is_drawn = _method_on(module, node, operators.RANDOM_DRAWS) is not None
     if name in operators.COMPUTED_FACTORIES | operators.DATA_FACTORIES and not is_drawn:
         return [add_keyword(module.source, node, "device", device)]
     # With `device=`, a random factory would draw other numbers.
-    wants_grad = argument(node, None, "requires_grad")
-    if wants_grad is None:
-        return move(module, node, device)
-    leaf = f".to({device}).detach().requires_grad_({module.source.segment(wants_grad)})"
-    return append_method(module.source, node, module.parent(node), leaf)
+    match argument(node, None, "requires_grad"):
+        case None | ast.Constant(value=False):
+            return move(module, node, device)
+        case wanted:  # The copy must be the leaf.
+            flag = "" if isinstance(wanted, ast.Constant) else module.source.segment(wanted)
+            text = f".to({device}).requires_grad_({flag})"
+            return [change_call(module.source, node, without=[wanted], then=text)]
 
 
-def retype(module: Module, call: ast.Call, device: str) -> list[Edit]:
-    """Turn `.type(torch.FloatTensor)` and its kin into a cast and a move."""
+def retype(module: Module, call: ast.Call, placement: Placement) -> list[Edit]:
+    """Turn `.type(torch.FloatTensor)` and its kin into a cast, after a move if one is needed."""
     named = device_argument(module, call)
     legacy = named and legacy_type(module, named)
     assert named and legacy
-    dtype = module.spelling(f"torch.{CASTS[legacy[0]]}", call)
-    if dtype:
-        return [change_method(module.source, call, "to", f"{device}, {dtype}".partition(",")[0], [named]), *append_method(module.source, call, module.parent(call), f".{legacy[0]}()")]
-    return [change_method(module.source, call, "to", device, [named]), *append_method(module.source, call, module.parent(call), f".{legacy[0]}()")]
+    if placement.came_from_there:
+        return [change_call(module.source, call, cast_to(legacy), without=[named])]
+    return [
+        change_call(
+            module.source, call, "to", placement.device, [named], then=f".{cast_to(legacy)}()"
+        )
+    ]
 
 
 def move(module: Module, node: ast.expr, device: str) -> list[Edit]:
@@ -126,7 +161,7 @@ def move(module: Module, node: ast.expr, device: str) -> list[Edit]:
             break
     cast = _method_on(module, node, {"to"})
     if cast and len(cast.args) == 1 and device_argument(module, cast) is None:
-        return [change_method(module.source, cast, "to", device)]
+        return [change_call(module.source, cast, "to", device)]
     return append_method(module.source, node, parent, f".to({device})")
 
 
@@ -141,4 +176,6 @@ def _method_on(module: Module, node: ast.expr, names: frozenset[str] | set[str])
 
 def _is_slicing(node: ast.Subscript) -> bool:
     parts = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
-    return isinstance(node.ctx, ast.Load) and all(isinstance(p, ast.Slice | ast.Constant) for p in parts)
+    return isinstance(node.ctx, ast.Load) and all(
+        isinstance(p, ast.Slice | ast.Constant) for p in parts
+    )

@@ -29,11 +29,21 @@ from rewriter.analysis.devices.tensors import device_argument, factory_name, nam
 from rewriter.analysis.module import Module
 from rewriter.analysis.torch_api import CASTS
 from rewriter.rules import Context, Finding, Grade, Note, Rule, Skip
-from rewriter.source.calls import add_keyword, change_method, drop_method, quoted
+from rewriter.source.calls import add_keyword, change_call, drop_method, quoted
 from rewriter.source.edits import Edit
 
 # Methods that give the same tensor, with the same layout, before or after a move.
-_COMMUTING = {*CASTS, "contiguous", "fill_", "repeat", "reshape", "tril", "triu", "unsqueeze", "view"}
+_COMMUTING = {
+    *CASTS,
+    "contiguous",
+    "fill_",
+    "repeat",
+    "reshape",
+    "tril",
+    "triu",
+    "unsqueeze",
+    "view",
+}
 _DEVICE_NAME = r"(?i)(.*[._])?(dev|device)\d*"
 
 
@@ -91,12 +101,16 @@ def _obstacle(module: Module, factory: ast.Call, steps: list[ast.Call], move: as
     if {k.arg for k in factory.keywords} & {None, "out", "pin_memory", "requires_grad", "names"}:
         return "one of its options would act differently on the device"
     extras = [*move.args, *(k.value for k in move.keywords if k.arg != "non_blocking")]
-    if not all(part is device_argument(module, move) or names_dtype(module, part) for part in extras):
+    if not all(
+        part is device_argument(module, move) or names_dtype(module, part) for part in extras
+    ):
         return "the move has options that a factory lacks"
     if (steps or len(extras) > 1) and re.search("float64|double", ast.unparse(move.func)):
         return "it is computed in float64, which not every device has"
     source = module.source
-    if any(line >= (move.func.value.end_lineno or 0) for line, _ in source.comments(source.span(move))):  # type: ignore[attr-defined]
+    if any(
+        line >= (move.func.value.end_lineno or 0) for line, _ in source.comments(source.span(move))
+    ):  # type: ignore[attr-defined]
         return "a comment would be lost"
     return ""
 
@@ -106,7 +120,7 @@ def _without_device(module: Module, move: ast.Call) -> Edit:
     dropped = [part for part in parts if not names_dtype(module, part)]
     if len(dropped) == len(parts):
         return drop_method(module.source, move)
-    return change_method(module.source, move, "to", without=dropped)
+    return change_call(module.source, move, "to", without=dropped)
 
 
 RULE = Rule("create-then-move", 25, find, __doc__)

@@ -34,7 +34,7 @@ from rewriter.analysis.devices.tensors import device_argument, factory_name
 from rewriter.analysis.devices.values import Role
 from rewriter.analysis.module import Module
 from rewriter.rules import Context, Finding, Rule, Skip
-from rewriter.source.calls import change_method
+from rewriter.source.calls import change_call
 from rewriter.source.edits import Edit
 
 
@@ -55,15 +55,18 @@ def _follow(module: Module, placement: Placement) -> list[Edit]:
     method = getattr(call.func, "attr", "")
     if method == "cuda":
         index = argument(call, 0, "device")
-        return [change_method(source, call, "to", device, [index] if index else [])]
+        return [change_call(source, call, "to", device, [index] if index else [])]
     if method == "type":
-        return retype(module, call, device)
+        return retype(module, call, placement)
     if named := device_argument(module, call) if method == "to" else argument(call, None, "device"):
         return [Edit(source.span(named), device)]
     on_cpu = module.spelling(f"torch.{factory_name(module, call)}".replace(".cuda", ""), call)
     if on_cpu is None:
         return []
-    return [Edit(source.span(call.func), on_cpu), Edit.insert(source.span(call).end, f".to({device})")]
+    return [
+        Edit(source.span(call.func), on_cpu),
+        Edit.insert(source.span(call).end, f".to({device})"),
+    ]
 
 
 RULE = Rule("hardcoded-device", 20, find, __doc__)

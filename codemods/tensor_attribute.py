@@ -53,7 +53,9 @@ def find(context: Context) -> Iterator[Finding | Skip]:
         edits = [edit for buffer in buffers for edit in _register(module, buffer)]
         remedy = "make it a buffer" + ("" if same_dtypes else ", whose dtype will follow `.half()`")
         made = [buffer.statement for buffer in buffers]
-        return finding(module, plan, fault, edits, remedy, Grade.SAFE if same_dtypes else Grade.UNSAFE)
+        return finding(
+            module, plan, fault, edits, remedy, Grade.SAFE if same_dtypes else Grade.UNSAFE
+        )
 
     return findings(module, Role.ATTRIBUTE, describe)
 
@@ -62,7 +64,11 @@ def _register(module: Module, buffer: Buffer) -> list[Edit]:
     target = buffer.target
     callee = f"{ast.unparse(target.value)}.register_buffer"
     return assignment_to_call(
-        module.source, buffer.statement, callee, quoted(module.source, target.attr), "persistent=False"
+        module.source,
+        buffer.statement,
+        callee,
+        quoted(module.source, target.attr),
+        "persistent=False",
     )
 
 

@@ -30,21 +30,34 @@ def add_keyword(source: Source, call: ast.Call, name: str, value: str) -> Edit:
         if isinstance(last.comma, cst.Comma) and gap.empty:
             gap = last.comma.whitespace_after
         between: cst.BaseParenthesizableWhitespace = cst.SimpleWhitespace(" ")
-        if isinstance(lead, cst.ParenthesizedWhitespace) and isinstance(gap, type(lead)) and (others or has_comma):
+        if (
+            isinstance(lead, cst.ParenthesizedWhitespace)
+            and isinstance(gap, type(lead))
+            and (others or has_comma)
+        ):
             # The comment that ends the line stays with the argument that it is about.
             between = gap.with_changes(empty_lines=(), last_line=lead.last_line)
             gap = gap.with_changes(first_line=cst.TrailingWhitespace())
-        last = last.with_changes(comma=cst.Comma(whitespace_after=between), whitespace_after_arg=cst.SimpleWhitespace(""))
-        new = new.with_changes(comma=cst.Comma() if has_comma else cst.MaybeSentinel.DEFAULT, whitespace_after_arg=gap)
+        last = last.with_changes(
+            comma=cst.Comma(whitespace_after=between), whitespace_after_arg=cst.SimpleWhitespace("")
+        )
+        new = new.with_changes(
+            comma=cst.Comma() if has_comma else cst.MaybeSentinel.DEFAULT, whitespace_after_arg=gap
+        )
         return node.with_changes(args=[*others, last, new])
 
     return _rewrite(source, call, transform)
 
 
-def change_method(
-    source: Source, call: ast.Call, name: str, first: str = "", without: Sequence[ast.expr] = ()
+def change_call(
+    source: Source,
+    call: ast.Call,
+    method: str = "",
+    first: str = "",
+    without: Sequence[ast.expr] = (),
+    then: str = "",
 ) -> Edit:
-    """Call another method of the same object, with a new first argument and some left out."""
+    """Call another method, add a first argument, leave some out, or follow it with `.then()`."""
     import libcst as cst
 
     values = sorted(
@@ -56,11 +69,13 @@ def change_method(
         arguments = [_argument(first), *kept] if first else kept
         if arguments and node.args:
             end = node.args[-1]
-            arguments[-1] = arguments[-1].with_changes(comma=end.comma, whitespace_after_arg=end.whitespace_after_arg)
-        func = node.func.with_changes(attr=cst.Name(name))
+            arguments[-1] = arguments[-1].with_changes(
+                comma=end.comma, whitespace_after_arg=end.whitespace_after_arg
+            )
+        func = node.func.with_changes(attr=cst.Name(method)) if method else node.func
         return node.with_changes(func=func, args=arguments)
 
-    return _rewrite(source, call, transform)
+    return _rewrite(source, call, transform, then)
 
 
 def drop_method(source: Source, call: ast.Call) -> Edit:
@@ -78,7 +93,7 @@ def append_method(source: Source, node: ast.expr, parent: ast.AST, text: str) ->
     enclosed = source.text[span.start - 1] == "(" and source.text[span.end] == ")"
     if enclosed and not isinstance(parent, ast.Call):
         return [Edit.insert(span.end + 1, text)]
-    return [Edit.insert(span.start, "("), Edit.insert(span.end, f"){text}")]
+    return [Edit(span, f"({source.slice(span)}){text}")]
 
 
 def assignment_to_call(
@@ -108,7 +123,10 @@ def _argument(text: str) -> cst.Arg:
 
 
 def _rewrite(
-    source: Source, call: ast.Call, transform: Callable[[cst.Call], cst.BaseExpression]
+    source: Source,
+    call: ast.Call,
+    transform: Callable[[cst.Call], cst.BaseExpression],
+    then: str = "",
 ) -> Edit:
     """Only what differs is replaced, so that calls within this one can be edited with it."""
     import libcst as cst
@@ -118,7 +136,7 @@ def _rewrite(
     # The parentheses let a chain of methods run over several lines.
     parsed = cst.ensure_type(cst.parse_expression(f"({old})"), cst.Call)
     changed = transform(parsed.with_changes(lpar=(), rpar=()))
-    new = cst.Module([], default_newline=source.newline(span.start)).code_for_node(changed)
+    new = cst.Module([], default_newline=source.newline(span.start)).code_for_node(changed) + then
     head = len(os.path.commonprefix([old, new]))
     tail = len(os.path.commonprefix([old[head:][::-1], new[head:][::-1]]))
     return Edit(Span(span.start + head, span.end - tail), new[head : len(new) - tail])

@@ -5,14 +5,15 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 
-from rewriter.analysis.classes import Class
-from rewriter.analysis.devices.evidence import accompanies, position, root_of
+from rewriter.analysis.classes import Method
+from rewriter.analysis.devices.evidence import accompanies, position, root_of, still_holds
 from rewriter.analysis.devices.frames import Frame
 from rewriter.analysis.devices.invocations import layer_weight
 from rewriter.analysis.devices.program import stores_of
 from rewriter.analysis.devices.values import Home, Kind, Role, Value
-from rewriter.analysis.flow import Definition, definitions
+from rewriter.analysis.flow import definitions
 
 
 @dataclass(frozen=True)
@@ -25,11 +26,11 @@ class Anchor:
     preference: tuple[int, int]  # Lower reads better.
 
 
-def anchors_at(frame: Frame, at: ast.expr) -> list[Anchor]:
-    """All anchors at an expression, wherever they are."""
-    found = [*_from_references(frame, at), *_from_weights(frame)]
-    usable = (a for a in found if a.value.homes and a.value.homes == a.value.off_cpu)
-    return sorted(usable, key=lambda anchor: anchor.preference)
+def anchors_at(frame: Frame, at: ast.expr) -> Iterator[Anchor]:
+    """All anchors at an expression, wherever they are. Weights come last, and cost most to find."""
+    references = sorted(_from_references(frame, at), key=lambda anchor: anchor.preference)
+    found = chain(references, _from_weights(frame))
+    return (a for a in found if a.value.homes and a.value.homes == a.value.off_cpu)
 
 
 def anchors_with(frame: Frame, at: ast.expr, homes: frozenset[Home]) -> list[Anchor]:
@@ -45,48 +46,69 @@ def anchors_with(frame: Frame, at: ast.expr, homes: frozenset[Home]) -> list[Anc
 
 
 def _from_references(frame: Frame, at: ast.expr) -> Iterator[Anchor]:
-    module, named_here = frame.module, {*ast.walk(at)}
-    for node, plain in frame.references.items():
-        value = frame.evidence.refine(node, plain, at)
-        weight = _weight_of(value)
-        is_device = value.kind is Kind.DEVICE and isinstance(node, ast.Name)
-        if not (value.sure and (value.is_tensor or weight or is_device)):
+    named_here = {*ast.walk(at)}
+    for node, known in frame.references.items():
+        if known.kind in (Kind.PLAIN, Kind.CONTAINER) or not _is_available(frame, node, at):
             continue
-        if not _is_available(frame, node, value, at):
-            continue
-        text = module.source.segment(node)
-        version = module.version(node) if isinstance(node, ast.Name) else None
-        is_parameter = isinstance(version, Definition) and isinstance(version.node, ast.arg)
-        order = 0 if is_device else 1 if is_parameter else 2 if version else 5 if weight else 3
+        is_name = isinstance(node, ast.Name)
+        sources = (
+            definitions(frame.module.flow(at).version(node.id, at))
+            if isinstance(node, ast.Name)
+            else []
+        )
+        is_local = any(sources)
+        value = frame.evidence.refine(node, frame.bound_by(sources) if is_local else known, at)
+        weight, text = _weight_of(value), frame.module.source.segment(node)
         nearness = -1 if node in named_here else abs(position(at)[0] - position(node)[0])
-        has_dims = is_device or bool(weight) or (value.rank != 0 and frame.evidence.shows_dims(node, value))
-        device = text if is_device else f"{text}{weight}.device"
-        yield Anchor(device, value, has_dims, (order, nearness))
+        if (
+            value.presumed
+            and is_name
+            and not value.sure
+            and not frame.module.project.contains(r"jit\.script")
+        ):
+            yield Anchor(f'getattr({text}, "device", None)', value, False, (9, nearness))
+        if not value.sure:
+            continue
+        if value.kind is Kind.DEVICE and is_name:
+            yield Anchor(text, value, True, (0, nearness))
+        elif weight:
+            yield Anchor(f"{text}{weight}.device", value, True, (4, nearness))
+        elif value.is_tensor:
+            is_parameter = is_local and all(s and isinstance(s.node, ast.arg) for s in sources)
+            has_dims = value.rank != 0 and frame.evidence.shows_dims(node, value)
+            yield Anchor(
+                f"{text}.device",
+                value,
+                has_dims,
+                (1 if is_parameter else 2 if is_name else 3, nearness),
+            )
 
 
-def _is_available(frame: Frame, node: ast.expr, value: Value, at: ast.expr) -> bool:
+def _is_available(frame: Frame, node: ast.expr, at: ast.expr) -> bool:
     """Whether a reference, written at another place, would give the same object."""
     module = frame.module
-    if root_of(node) is None or "\n" in module.source.segment(node):
+    if root_of(node) is None or node.lineno != node.end_lineno:
         return False
     for name in (part for part in ast.walk(node) if isinstance(part, ast.Name)):
         owner = module.scope(name).owner(name.id)
-        if owner is None or owner is module.index.top or owner is not module.scope(at).owner(name.id):
+        if (
+            owner is None
+            or owner is module.index.top
+            or owner is not module.scope(at).owner(name.id)
+        ):
             return False
+        is_bound = False
         if owner.node is frame.function:
             version = module.flow(at).version(name.id, at)
-            if version is not module.version(name):
+            if version is None or not still_holds(version, module.version(name)):
                 return False
-            if None in definitions(version) and not (version and accompanies(module, node, at)):
-                return False
-        elif not accompanies(module, node, at):
+            is_bound = None not in definitions(version)
+        if not (is_bound or accompanies(module, node, at)):
             return False
-    if isinstance(node, ast.Name):
+    if not isinstance(node, ast.Attribute | ast.Subscript):
         return True
-    assert isinstance(node, ast.Attribute | ast.Subscript)
-    if frame.values.get(node.value, value).is_tensor or frame.evidence.is_rebound(node):
-        return False
-    return accompanies(module, node, at)
+    is_view = node.value in frame.values and frame.values[node.value].is_tensor
+    return not is_view and not frame.evidence.is_rebound(node) and accompanies(module, node, at)
 
 
 def _from_weights(frame: Frame) -> Iterator[Anchor]:
@@ -96,19 +118,40 @@ def _from_weights(frame: Frame) -> Iterator[Anchor]:
         return
     names = dict.fromkeys(name for cls in method.owner.lineage for name in cls.stores if name)
     for number, name in enumerate(names):
-        if name.isidentifier() and _is_always_built(method.owner, name):
-            value = frame.program.member(frame.receiver, name)
-            weight = _weight_of(value)
-            if value.sure and (weight or (value.is_tensor and value.classes)):
-                yield Anchor(f"{method.receiver.arg}.{name}{weight}.device", value, True, (6, number))
+        value = frame.program.member(frame.receiver, name)
+        weight = _weight_of(value)
+        is_weight = value.sure and (weight or (value.is_tensor and value.classes))
+        if is_weight and name.isidentifier() and _is_always_built(method, name):
+            yield Anchor(f"{method.receiver.arg}.{name}{weight}.device", value, True, (6, number))
 
 
-def _is_always_built(cls: Class, name: str) -> bool:
-    return any(
-        store.method.node.name == "__init__"
+def _is_always_built(method: Method, name: str) -> bool:
+    """Whether `__init__` sets the attribute on every path, before it can call the method."""
+    stores = [
+        store
+        for store in stores_of(method.owner, name)
+        if store.method.node.name == "__init__"
         and store.method.owner.module.statement(store.node) in store.method.node.body
-        for store in stores_of(cls, name)
-    )
+    ]
+    if not stores:
+        return False
+    lineage, built = method.owner.lineage, stores[0]
+    early: list[ast.AST] = [
+        s for s in built.method.node.body if position(s) <= position(built.node)
+    ]
+    early += [
+        cls.methods["__init__"].node
+        for cls in lineage
+        if cls != built.method.owner and "__init__" in cls.methods
+    ]
+    reached = {"__init__"}
+    for code in early:  # Grows with each method that is reached.
+        for called in {
+            node.attr for node in ast.walk(code) if isinstance(node, ast.Attribute)
+        } - reached:
+            reached.add(called)
+            early += [cls.methods[called].node for cls in lineage if called in cls.methods]
+    return method.node.name not in reached
 
 
 def _weight_of(layer: Value) -> str:

@@ -28,10 +28,16 @@ class Buffer:
 
 def buffers_for(module: Module, group: Group) -> list[Buffer]:
     """All attributes of a group as buffers, or none if that would not suit one of them."""
-    reads = {site.node.attr: site for site in group.sites if site.role is Role.ATTRIBUTE}  # type: ignore[attr-defined]
+    reads = {
+        getattr(site.node, "attr", ""): site for site in group.sites if site.role is Role.ATTRIBUTE
+    }
     found = []
     for name, site in reads.items():
-        cls = owner_of_self(site.frame.module, site.node.value)  # type: ignore[attr-defined]
+        cls = (
+            owner_of_self(site.frame.module, site.node.value)
+            if isinstance(site.node, ast.Attribute)
+            else None
+        )
         try:
             buffer = cls and _buffer(module, site.frame.program, cls, name, set(reads))
         except UnreadableProject:
@@ -42,7 +48,9 @@ def buffers_for(module: Module, group: Group) -> list[Buffer]:
     return found
 
 
-def _buffer(module: Module, program: Program, cls: Class, name: str, together: set[str]) -> Buffer | None:
+def _buffer(
+    module: Module, program: Program, cls: Class, name: str, together: set[str]
+) -> Buffer | None:
     family = cls.family()
     stores = [store for member in family for store in member.stores.get(name, [])]
     made = [store for store in stores if not _is_update(store)]
@@ -59,7 +67,9 @@ def _buffer(module: Module, program: Program, cls: Class, name: str, together: s
     value = program.run(module, store.method.node).values[statement.value]
     if "requires_grad" in ast.unparse(store.method.node):
         return None
-    return Buffer(statement, store.node, not value.integral and not all(map(_takes_models_dtype, uses)))
+    return Buffer(
+        statement, store.node, not value.integral and not all(map(_takes_models_dtype, uses))
+    )
 
 
 def _is_update(store: Store) -> bool:

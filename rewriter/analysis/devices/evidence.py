@@ -9,23 +9,25 @@ from collections.abc import Callable, Hashable
 from dataclasses import replace
 
 from rewriter.analysis.devices import operators
-from rewriter.analysis.devices.values import NUMBERS, PLAIN, Kind, Value, container
-from rewriter.analysis.flow import definitions
+from rewriter.analysis.devices.signatures import annotated
+from rewriter.analysis.devices.values import Kind, Value
+from rewriter.analysis.flow import Merge, Version, definitions
 from rewriter.analysis.module import Module
 from rewriter.analysis.scopes import Comprehension, FunctionNode
 from rewriter.analysis.torch_api import LIKE_FACTORIES, TENSOR_ONLY_METHODS
 
 _TYPE_TESTS = ("isinstance", "is_tensor", "hasattr", "type", "callable")
-_TENSOR_TYPE = r"(Float|Long|Bool|Int|Byte|Double)?Tensor|Parameter"
 _TENSOR_METHODS = TENSOR_ONLY_METHODS | {"scatter_", "scatter_add_", "masked_fill_", "unsqueeze_"}
-_SEQUENCES = {"list", "List", "tuple", "Tuple", "Sequence", "Iterable"}
 
 
 def root_of(node: ast.expr) -> ast.Name | None:
     """The name that a reference such as `x`, `batch["x"]` or `self.xs[0]` starts from."""
     while not isinstance(node, ast.Name):
         match node:
-            case ast.Attribute() | ast.Subscript(slice=ast.Name() | ast.Constant(value=int() | str())):
+            case (
+                ast.Attribute()
+                | ast.Subscript(slice=ast.Name() | ast.Constant(value=int() | str()))
+            ):
                 node = node.value
             case ast.Subscript(slice=ast.UnaryOp(operand=ast.Constant())):
                 node = node.value
@@ -41,48 +43,6 @@ def operator_name(dotted: str | None) -> str | None:
     if package in ("torch", "torch.nn.utils.rnn"):
         return name if known or name in operators.COMPARISONS else None
     return name if f"{package}.".startswith(operators.OPERATOR_PACKAGES) else None
-
-
-def annotated(annotation: ast.expr | None, value: Value) -> Value:
-    """An unknown value, narrowed by its annotation."""
-    if annotation is None or value.kind is not Kind.UNKNOWN:
-        return value
-    options = _alternatives(annotation)
-    present = [option for option in options if _type_name(option) != "None"]
-    names = set(map(_type_name, present))
-    if names and all(re.fullmatch(_TENSOR_TYPE, name) for name in names):
-        return replace(value, kind=Kind.TENSOR, sure=len(options) == len(present))
-    if names <= {"int", "float", "bool", "dtype"}:
-        return PLAIN
-    if names == {"Size"}:
-        return NUMBERS
-    if names == {"ndarray"}:
-        return Value(Kind.NUMPY)
-    match present:
-        case [ast.Subscript(slice=inner)] if names <= _SEQUENCES:
-            parts = inner.elts if isinstance(inner, ast.Tuple) else [inner]
-            parts = [part for part in parts if getattr(part, "value", None) is not ...]
-            items = [annotated(part, value.part(number)) for number, part in enumerate(parts)]
-            return container(items, ordered=len(items) > 1)
-    return value
-
-
-def _alternatives(annotation: ast.expr) -> list[ast.expr]:
-    match annotation:
-        case ast.BinOp(left=left, right=right):
-            return _alternatives(left) + _alternatives(right)
-        case ast.Subscript(slice=inner) if _type_name(annotation) == "Optional":
-            return [*_alternatives(inner), ast.Constant(None)]
-        case ast.Subscript(slice=ast.Tuple(elts=parts)) if _type_name(annotation) == "Union":
-            return [option for part in parts for option in _alternatives(part)]
-    return [annotation]
-
-
-def _type_name(annotation: ast.expr) -> str:
-    if isinstance(annotation, ast.Subscript):
-        annotation = annotation.value
-    text = annotation.value if isinstance(annotation, ast.Constant) else ast.unparse(annotation)
-    return str(text).removeprefix("torch.").removeprefix("typing.").removeprefix("np.").removeprefix("nn.")
 
 
 def accompanies(module: Module, use: ast.AST, at: ast.AST, loops_run: bool = False) -> bool:
@@ -126,6 +86,13 @@ def _branch(parent: ast.AST, child: ast.AST) -> list[ast.AST]:
     return [child] if is_element else []
 
 
+def still_holds(earlier: Version, later: Version) -> bool:
+    """Whether a later read of a name sees an earlier value, if only in a loop's first round."""
+    while later is not earlier and isinstance(later, Merge) and later.loops:
+        later = later.inputs[0]
+    return later is earlier
+
+
 def position(node: ast.AST) -> tuple[int, int]:
     return getattr(node, "lineno", 0), getattr(node, "col_offset", 0)
 
@@ -134,9 +101,12 @@ class Evidence:
     """How one function uses each of its references."""
 
     def __init__(
-        self, module: Module, function: ast.AST, passed_as: Callable[[ast.Call, ast.expr], Kind]
+        self,
+        module: Module,
+        function: FunctionNode | ast.Module,
+        passed_as: Callable[[ast.Call, ast.expr], Kind],
     ) -> None:
-        self._module, self._passed_as = module, passed_as
+        self._module, self._function, self._passed_as = module, function, passed_as
         self._reads: dict[Hashable, list[ast.expr]] = defaultdict(list)
         self._shown: dict[ast.expr, Kind] = {}
         for node in ast.walk(function) if isinstance(function, FunctionNode) else ():
@@ -150,7 +120,15 @@ class Evidence:
         if not (value.is_tensor or value.kind is Kind.UNKNOWN) or not (root := root_of(node)):
             return value
         reads = self._reads[_spelling(node)]
-        version = self._module.version(root)
+        is_local = (
+            at is not None
+            and self._module.scope(root).owner(root.id) is self._module.scope(root).frame
+        )
+        version = (
+            self._module.flow(root).version(root.id, at)
+            if at and is_local
+            else self._module.version(root)
+        )
         sources = set(definitions(version))
         tests = [read for read in reads if self._is_tested(read)]
         varies = any(not isinstance(self._module.parent(test), ast.Compare) for test in tests)
@@ -163,21 +141,36 @@ class Evidence:
                 continue
             # TorchScript knows that a value is not None only after the test.
             early = any(position(at or node) < position(test) < position(read) for test in tests)
-            certain = not early and accompanies(self._module, read, at or node)
+            certain = (
+                not early
+                and still_holds(version, seen)
+                and accompanies(self._module, read, at or node)
+            )
             sure = sure or certain
             if certain or not varies:
                 kinds.add(shown)
+        if (
+            value.kind is Kind.UNKNOWN
+            and Kind.TENSOR not in kinds
+            and any(map(self._has_other_fields, reads))
+        ):
+            return value  # A configuration can have a `dtype` or a `shape` too.
         if Kind.NUMPY in kinds and Kind.TENSOR not in kinds:
             return Value(Kind.NUMPY)
         return replace(value, kind=max(kinds), sure=sure) if max(kinds) >= Kind.ARRAY else value
 
     def shows_dims(self, node: ast.expr, value: Value) -> bool:
         """Whether a tensor is used in some way that a lone number would not be."""
-        users = (self._module.parent(read) for read in self._reads[_spelling(node)])
+        users = (
+            self._module.parent(read)
+            for read in self._reads[_spelling(node)]
+            if getattr(self._module.parent(read), "slice", None) is not read
+        )
         return bool(value.rank or value.classes) or any(
             isinstance(user, ast.Subscript | ast.Call | ast.List | ast.Tuple)
             or isinstance(getattr(user, "op", None), ast.MatMult)
-            or getattr(user, "attr", "to") not in {*operators.ELEMENTWISE, "to", "dtype", "item"} - {"transpose", "t", "softmax"}
+            or getattr(user, "attr", "to")
+            not in {*operators.ELEMENTWISE, "to", "dtype", "item"} - {"transpose", "t", "softmax"}
             for user in users
         )
 
@@ -190,10 +183,23 @@ class Evidence:
         """The kind that an argument must have, if the function is to return."""
         value = annotated(parameter.annotation, Value(Kind.UNKNOWN))
         for read in self._reads[parameter.arg]:
-            if isinstance(read, ast.Name) and getattr(self._module.version(read), "node", 0) is parameter:
-                value = self.refine(read, value, parameter)
+            if isinstance(read, ast.Name) and self._module.function(read) is self._function:
+                value = self.refine(read, value, self._function.body[0])
                 break
         return value.kind if value.is_tensor and value.sure else Kind.UNKNOWN
+
+    def _has_other_fields(self, read: ast.expr) -> bool:
+        field = self._module.parent(read)
+        if (
+            not isinstance(field, ast.Attribute)
+            or getattr(self._module.parent(field), "func", None) is field
+        ):
+            return False
+        return field.attr not in {
+            "device",
+            *operators.PLAIN_ATTRIBUTES,
+            *operators.TENSOR_ATTRIBUTES,
+        }
 
     def _is_tested(self, read: ast.expr) -> bool:
         match self._module.parent(read):
@@ -241,6 +247,9 @@ class Evidence:
         if dotted == "torch.from_numpy":
             return Kind.NUMPY
         name = operator_name(dotted)
+        spelled = name or ("" if dotted else getattr(call.func, "attr", "").removesuffix("_"))
+        if call.args.index(node) + (name is None) in operators.TENSOR_POSITIONS.get(spelled, ()):
+            return Kind.TENSOR
         if name is None:
             return self._passed_as(call, node)
         if name in operators.JOINS or name in ("meshgrid", "block_diag", "multi_dot"):
@@ -249,8 +258,14 @@ class Evidence:
         if name == "einsum":
             return Kind.TENSOR if number and len(call.args) > 2 else Kind.UNKNOWN
         if number == 0 and name not in operators.TAKE_NUMBERS:
-            return Kind.TENSOR if (dotted or "").startswith("torch.") or name in LIKE_FACTORIES else Kind.ARRAY
-        takes_two = name in operators.ONE_DTYPE or re.search("loss|entropy|cdist|outer|imum|simil", name)
+            return (
+                Kind.TENSOR
+                if (dotted or "").startswith("torch.") or name in LIKE_FACTORIES
+                else Kind.ARRAY
+            )
+        takes_two = name in operators.ONE_DTYPE or re.search(
+            "loss|entropy|cdist|outer|imum|simil", name
+        )
         return Kind.TENSOR if number == 1 and takes_two else Kind.UNKNOWN
 
 

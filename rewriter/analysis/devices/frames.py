@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from rewriter.analysis.classes import method_of, owner_of_self
 from rewriter.analysis.devices import indexing, invocations, operators
-from rewriter.analysis.devices.evidence import annotated, root_of
+from rewriter.analysis.devices.evidence import root_of
+from rewriter.analysis.devices.signatures import annotated, declared, is_autograd_function
 from rewriter.analysis.devices.trace import Fate, Operand, Trace
 from rewriter.analysis.devices.values import (
     GPU,
@@ -18,6 +19,7 @@ from rewriter.analysis.devices.values import (
     NUMBERS,
     PLAIN,
     UNKNOWN,
+    Home,
     Kind,
     Role,
     Site,
@@ -31,9 +33,6 @@ from rewriter.analysis.scopes import Comprehension, FunctionNode, parameters
 
 if TYPE_CHECKING:
     from rewriter.analysis.devices.program import Program
-
-# A `forward` that does arithmetic on a first argument with such a name takes a tensor.
-_INPUT_NAMES = r"[xX]|inputs?|im(g|age)s?|feat(ure)?s?|logits|hidden_states"
 
 
 class Frame:
@@ -58,8 +57,9 @@ class Frame:
         self.receiver = UNKNOWN
         self.returns: list[Operand] = []
         self.followed: dict[object, Value] = {}  # Results of calls, since loops are run twice.
-        self._bound: dict[Definition, Value] = {}
+        self._bound: dict[Definition | None, Value] = {}
         self._stored: dict[str, Value] = {}  # What was assigned to attributes and items.
+        self._tensors: dict[frozenset[Home], Value] = {}
         self._repeating = False
 
     @property
@@ -69,36 +69,33 @@ class Frame:
 
     @property
     def is_forward(self) -> bool:
+        """Whether torch itself expects the results on the device of the inputs."""
         method = self.method
-        return method is not None and method.node.name == "forward" and method.owner.is_module
+        if method is None or method.node.name not in ("forward", "backward"):
+            return False
+        return is_autograd_function(method.owner) or (
+            method.owner.is_module and method.node.name == "forward"
+        )
 
     def run(self, arguments: Mapping[str, Value]) -> Value:
         """Follow the body, and give what it returns. Missing arguments can be anything."""
         assert isinstance(self.function, FunctionNode)
-        for number, parameter in enumerate(parameters(self.function.args)):
+        for parameter in parameters(self.function.args):
             value = arguments.get(parameter.arg) or Value.at(Kind.UNKNOWN, Role.INPUT, parameter)
             if self.method and parameter is self.method.receiver:
                 if value.kind is not Kind.OBJECT:
                     value = Value(Kind.OBJECT, classes=frozenset({self.method.owner}))
                 self.receiver = value
             elif parameter not in (self.function.args.vararg, self.function.args.kwarg):
-                value = annotated(parameter.annotation, value)
-            if number == 1 and value.kind is Kind.UNKNOWN and self._is_main_input(parameter):
-                value = replace(value, kind=Kind.ARRAY)
+                value = declared(self.module, self.function, parameter, value)
             self._bound[self.module.flow(parameter).definition_at[parameter]] = value
         self._block(self.function.body)
         returned = join(operand.value for operand in self.returns) if self.returns else PLAIN
         return annotated(self.function.returns, returned)
 
-    def _is_main_input(self, parameter: ast.arg) -> bool:
-        if not self.is_forward or parameter.annotation or not re.fullmatch(_INPUT_NAMES, parameter.arg):
-            return False
-        uses = self.module.uses(self.module.flow(parameter).definition_at[parameter])
-        return all(isinstance(self.module.parent(use), ast.BinOp | ast.AugAssign) for use in uses)
-
-    def site(self, role: Role, node: ast.expr, like: Value) -> Value:
+    def site(self, role: Role, node: ast.expr, like: Value, is_read: bool = False) -> Value:
         """A tensor like the given one, whose device this expression decides."""
-        site = Site(role, node=node, frame=self)
+        site = Site(role, node=node, frame=self, is_read=is_read)
         if site not in self.trace.sites:
             self.trace.sites.append(site)
         return replace(like, kind=Kind.TENSOR, homes=frozenset({site}))
@@ -108,11 +105,24 @@ class Frame:
 
     def evaluate(self, node: ast.expr) -> Value:
         value = self._evaluate(node)
+        if earlier := [site for site in value.sites if site.frame.trace is not self.trace]:
+            role = Role.ATTRIBUTE if earlier[0].frame.method else Role.DEFAULT
+            value = self.site(role, node, value, is_read=True)
         if isinstance(node, ast.Name | ast.Attribute | ast.Subscript):
             self.references[node] = value
-            value = self.evidence.refine(node, value)
+            value = self._refined(node, value)
         self.values[node] = value
         return value
+
+    def _refined(self, node: ast.expr, known: Value) -> Value:
+        value = self.evidence.refine(node, known)
+        if known.kind is not Kind.UNKNOWN or known.uniform or len(known.homes) != 1:
+            return value
+        # What `xs[0]` shows also holds for `x` in `for x in xs`.
+        if value.is_tensor:
+            self._tensors[known.homes] = replace(value, sure=False)
+            return value
+        return self._tensors.get(known.homes, value)
 
     def add_to(self, node: ast.expr, added: Value) -> None:
         """Put a value in the container that an expression gives."""
@@ -136,7 +146,9 @@ class Frame:
                 for target in node.targets:
                     self._assign(target, source)
             case ast.AnnAssign(value=ast.expr() as value):
-                self._assign(node.target, Operand(value, annotated(node.annotation, self.evaluate(value))))
+                self._assign(
+                    node.target, Operand(value, annotated(node.annotation, self.evaluate(value)))
+                )
             case ast.AugAssign():
                 self._update(node)
             case ast.Return(value=ast.expr() as value):
@@ -147,7 +159,7 @@ class Frame:
                 self._block([node, node])
                 self._repeating = False
             case ast.For() | ast.AsyncFor():
-                self._assign(node.target, Operand(node.iter, self.evaluate(node.iter).item()))
+                self._iterate(node)
                 self._block([*node.body, *node.orelse])
             case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
                 self._capture(node)
@@ -155,6 +167,11 @@ class Frame:
                 self.evaluate(node)
             case _:
                 self._block(ast.iter_child_nodes(node))
+
+    def _iterate(self, loop: ast.For | ast.AsyncFor | ast.comprehension) -> None:
+        item = self.evaluate(loop.iter).item()
+        self.trace.note(Fate.READ, *(leaf for leaf in item.leaves() if leaf.may_be_scalar))
+        self._assign(loop.target, Operand(loop.iter, item))
 
     def _capture(self, closure: ast.AST) -> None:
         for node in ast.walk(closure):
@@ -173,7 +190,9 @@ class Frame:
             case ast.Tuple(elts=parts) | ast.List(elts=parts):
                 starred = any(isinstance(part, ast.Starred) for part in parts)
                 for number, part in enumerate(parts):
-                    self._assign(part, Operand(source.node, value.item(None if starred else number)))
+                    self._assign(
+                        part, Operand(source.node, value.item(None if starred else number))
+                    )
             case ast.Starred():
                 self._assign(target.value, Operand(source.node, container([value])))
             case ast.Subscript() if (base := self.operand(target.value)).value.is_tensor:
@@ -243,7 +262,11 @@ class Frame:
             case ast.Lambda():
                 self._capture(node)
                 return UNKNOWN
-            case ast.Yield(value=ast.expr() as inner) | ast.YieldFrom(value=inner) | ast.Await(value=inner):
+            case (
+                ast.Yield(value=ast.expr() as inner)
+                | ast.YieldFrom(value=inner)
+                | ast.Await(value=inner)
+            ):
                 self.trace.note(Fate.ESCAPES, self.evaluate(inner))
                 self.returns.append(Operand(node, UNKNOWN))
                 return UNKNOWN
@@ -252,25 +275,27 @@ class Frame:
 
     def _comprehension(self, node: Comprehension) -> Value:
         for loop in node.generators:
-            self._assign(loop.target, Operand(loop.iter, self.evaluate(loop.iter).item()))
+            self._iterate(loop)
             self._block(loop.ifs)
-        return container([self.evaluate(node.value if isinstance(node, ast.DictComp) else node.elt)])
+        return container(
+            [self.evaluate(node.value if isinstance(node, ast.DictComp) else node.elt)]
+        )
 
     def _name(self, node: ast.Name) -> Value:
         owner = self.module.scope(node).owner(node.id)
         if owner is None or owner is self.module.index.top:
-            return self._read_stored(node, self.program.global_value(self.module, node), Role.DEFAULT)
+            return self.program.global_value(self.module, node)
         holder = next((f for f in self.stack if f.function is owner.frame.node), None)
         if holder is None:
             if cls := owner_of_self(self.module, node):
                 return Value(Kind.OBJECT, classes=frozenset({cls}))
             return Value.at(Kind.UNKNOWN, Role.INPUT, (owner, node.id))
-        known = [holder._bound[d] for d in self.module.reaching(node) if d and d in holder._bound]
-        return join(known) if known else Value.at(Kind.UNKNOWN, Role.OPAQUE, (owner, node.id))
+        return holder.bound_by(self.module.reaching(node))
 
-    def _read_stored(self, node: ast.expr, value: Value, role: Role) -> Value:
-        """A tensor that was made on the CPU before this call can be moved only where it is read."""
-        return self.site(role, node, value) if value.is_tensor and value.sites else value
+    def bound_by(self, sources: Sequence[Definition | None]) -> Value:
+        """The value of a name that these bindings can reach."""
+        known = [self._bound[source] for source in sources if source in self._bound]
+        return join(known) if known else Value.at(Kind.UNKNOWN, Role.OPAQUE, tuple(sources))
 
     def _part(self, node: ast.Attribute | ast.Subscript) -> Value:
         if dotted := self.module.qualified(node):
@@ -288,7 +313,7 @@ class Frame:
     def _attribute(self, node: ast.Attribute, base: Value) -> Value:
         name = node.attr
         if base.kind is Kind.OBJECT:
-            return self._read_stored(node, self.program.member(base, name), Role.ATTRIBUTE)
+            return self.program.member(base, name)
         if name in operators.PLAIN_ATTRIBUTES:
             return NUMBERS if name == "shape" else PLAIN
         if name == "device":
@@ -315,7 +340,11 @@ class Frame:
         values = [operand.value for operand in operands]
         kinds = {value.kind for value in values}
         if Kind.CONTAINER in kinds and not any(value.is_tensor for value in values):
-            return container(value.item() for value in values if value.kind is not Kind.PLAIN and value != container([], True))
+            return container(
+                value.item()
+                for value in values
+                if value.kind is not Kind.PLAIN and value != container([], True)
+            )
         is_matmul = isinstance(getattr(node, "op", None), ast.MatMult)
         result = self.trace.combine(self, node, operands, in_place=in_place, one_dtype=is_matmul)
         if result:

@@ -19,6 +19,8 @@ from rewriter.analysis.devices.values import Home, Kind, Role, Site, Value, name
 
 _FOLLOWING = {Role.INPUT, Role.WEIGHT}
 _HOST_WORDS = r"(?i)(?<![a-z])(cpu|host|offload\w*|ram)(?![a-z])"
+# These give the first state of a recurrent layer, to a caller that passes it back in.
+_STATE_MAKERS = r"(?i)(init|zero|begin|start|reset|blank|empty).*(hidden|state)"
 _DEVICE_TEST = r"(?i)cuda|gpu|cpu|device"
 
 
@@ -78,28 +80,37 @@ class Group:
             return "it meets no tensor that follows the input or the module"
         names = {factory_name(site.frame.module, site.node) for site in self.sites}
         if contacts == {Contact.COPIED}:
-            if Fate.RETURNED in self.fates:
-                return "it works from the CPU, and is returned"
+            if blocking := self.fates & {Fate.RETURNED, Fate.READ}:
+                return f"it works from the CPU, and {min(blocking, key=list(Fate).index).value}"
             if not names <= operators.COMPUTED_FACTORIES:
                 return "it works from the CPU, and its data would be copied either way"
-        if None in names:
+        if any(site.is_read for site in self.sites):
             return "it works from the CPU, and outlives the call"
         if not all(map(self._is_plainly_tensor, meetings)):
             return "it works from the CPU, and what it meets may not be a tensor"
         texts = {s.frame.module.source.segment(s.frame.function) for s in self.sites}  # type: ignore[arg-type]
-        detached = any(".detach()" in ast.unparse(meeting.other.node) for meeting in meetings if meeting.contact is Contact.FILLED)
+        detached = any(
+            ".detach()" in ast.unparse(meeting.other.node)
+            for meeting in meetings
+            if meeting.contact is Contact.FILLED
+        )
         if detached or any(re.search(_HOST_WORDS, text) for text in texts):
             return "it works from the CPU, and may be kept there on purpose"
         return ""
 
     @staticmethod
     def _is_plainly_tensor(meeting: Meeting) -> bool:
-        return meeting.other.value.kind is Kind.TENSOR or "numpy" not in meeting.frame.module.words
+        other = meeting.other.value
+        return other.kind is Kind.TENSOR or not (
+            other.presumed or "numpy" in meeting.frame.module.words
+        )
 
     def is_certain(self, meeting: Meeting) -> bool:
         """Whether the meeting follows whenever the tensors are made, and raises."""
         return meeting.contact.raises and all(
-            _always_follows(meeting, site) for site in self.sites if site in meeting.operand.value.homes or meeting.frame is site.frame
+            _always_follows(meeting, site)
+            for site in self.sites
+            if site in meeting.operand.value.homes or meeting.frame is site.frame
         )
 
     @cached_property
@@ -156,8 +167,30 @@ def groups(root: Frame) -> list[Group]:
 
 def _is_chosen_by_device(site: Site) -> bool:
     """Whether a CPU tensor is made in a branch that was taken after looking at a device."""
-    tests = (n.test for n in site.frame.module.ancestors(site.node) if isinstance(n, ast.If | ast.IfExp))
+    tests = (
+        n.test for n in site.frame.module.ancestors(site.node) if isinstance(n, ast.If | ast.IfExp)
+    )
     return site.on_cpu and any(re.search(_DEVICE_TEST, ast.unparse(test)) for test in tests)
+
+
+def _stays_on_one_device(frame: Frame) -> bool:
+    does_host_work = re.search(r"\.(tolist|item|numpy)\(", ast.unparse(frame.function))
+    is_spread = frame.method and frame.program.is_spread(frame.method.owner)
+    return not (does_host_work or is_spread)
+
+
+def _is_host_data(value: Value) -> bool:
+    """Whether a tensor holds numbers that Python or numpy worked out."""
+    return any(
+        factory_name(site.frame.module, site.node)
+        in {*operators.DATA_FACTORIES, *operators.HOST_FACTORIES}
+        and any(
+            isinstance(part, ast.Name)
+            for data in getattr(site.node, "args", [])
+            for part in ast.walk(data)
+        )
+        for site in value.sites
+    )
 
 
 def _results(root: Frame) -> Iterator[Meeting]:
@@ -166,16 +199,28 @@ def _results(root: Frame) -> Iterator[Meeting]:
     for returned in root.returns:
         value = returned.value
         nodes = getattr(returned.node, "elts", [])
-        for number, item in enumerate(value.items if value.ordered and value.kind is Kind.CONTAINER else [value]):
+        for number, item in enumerate(
+            value.items if value.ordered and value.kind is Kind.CONTAINER else [value]
+        ):
             node = nodes[number] if len(nodes) == len(value.items) > 0 else returned.node
             slots[number] += [Operand(node, leaf) for leaf in item.leaves()]
     for results in slots.values():
         for result in results:
-            if not any(site.on_cpu for site in result.value.sites) or names_lengths(ast.unparse(result.node)):
+            if not any(site.on_cpu for site in result.value.sites) or names_lengths(
+                ast.unparse(result.node)
+            ):
                 continue
-            others = [r.value for r in results if r.value.off_cpu and (r is result or r.node is not result.node)]
-            if root.is_forward:
+            others = [
+                r.value
+                for r in results
+                if r.value.off_cpu and (r is result or r.node is not result.node)
+            ]
+            if root.is_forward and _stays_on_one_device(root) and not _is_host_data(result.value):
                 others += [anchor.value for anchor in anchors_at(root, result.node)]
+            elif re.search(_STATE_MAKERS, getattr(root.function, "name", "")):
+                others += [
+                    a.value for a in anchors_at(root, result.node) if "weight_ih" in a.device
+                ]
             site = result.value.sites[0]
             at_hand = [o for o in others if anchors_with(site.frame, site.node, o.off_cpu)]
             for other in (at_hand or others)[:1]:

@@ -19,20 +19,24 @@ def read(frame: Frame, node: ast.Subscript, base: Operand) -> Value:
     if value.is_tensor:
         _index(frame, node, base, arrays, Contact.INDEXED)
         return _selected(value, parts, arrays)
-    frame.trace.note(Fate.HOST if value.kind is Kind.NUMPY else Fate.ESCAPES, *(a.value for a in arrays))
+    frame.trace.note(
+        Fate.HOST if value.kind is Kind.NUMPY else Fate.ESCAPES, *(a.value for a in arrays)
+    )
     if isinstance(node.slice, ast.Slice) or (arrays and value.kind is Kind.UNKNOWN):
         return container(value.items) if value.kind is Kind.CONTAINER else value
     key = getattr(node.slice, "value", None) if isinstance(node.slice, ast.Constant) else None
     if isinstance(key, str) and value.kind is Kind.UNKNOWN:
         return value.part(key)
-    return value.item(key if isinstance(key, int) else -1 if ast.unparse(node.slice) == "-1" else None)
+    return value.item(
+        key if isinstance(key, int) else -1 if ast.unparse(node.slice) == "-1" else None
+    )
 
 
 def write(frame: Frame, node: ast.Subscript, base: Operand, source: Operand) -> None:
     trace, arrays = frame.trace, _arrays(_parts(frame, node))
     trace.note(Fate.WRITTEN, base.value)
     # With only constants to store, a lone index may be a 0-dim label, which works from a GPU.
-    doubtful = not source.value.is_tensor and len(arrays) == 1 and not arrays[0].value.rank
+    doubtful = not source.value.is_tensor and len(arrays) == 1 and not _has_dims(frame, arrays[0])
     _index(frame, node, base, arrays, Contact.SCALAR if doubtful else Contact.INDEXED)
     if not source.value.is_tensor:
         return
@@ -42,6 +46,15 @@ def write(frame: Frame, node: ast.Subscript, base: Operand, source: Operand) -> 
     trace.meet(Meeting(Contact.FILLED, frame, node, base, source, in_place=True))
     contact = Contact.SCALAR if source.value.may_be_scalar else Contact.COPIED
     trace.meet(Meeting(contact, frame, node, source, base))
+
+
+def _has_dims(frame: Frame, index: Operand) -> bool:
+    references = (node for node in ast.walk(index.node) if isinstance(node, ast.Name))
+    return any(
+        frame.values[n].is_tensor and frame.evidence.shows_dims(n, frame.values[n])
+        for n in references
+        if n in frame.values
+    )
 
 
 def _parts(frame: Frame, node: ast.Subscript) -> list[Operand]:
@@ -68,10 +81,14 @@ def _index(
 
 def _selected(base: Value, parts: list[Operand], arrays: list[Operand]) -> Value:
     if arrays:
-        followed = [index.value.homes for index in arrays if index.value.homes == index.value.off_cpu]
+        followed = [
+            index.value.homes for index in arrays if index.value.homes == index.value.off_cpu
+        ]
         homes = followed[0] if followed and not base.off_cpu else base.homes
         return replace(base, homes=homes, rank=None, element=False)
-    kept = sum(isinstance(part.node, ast.Slice) or part.value.kind is Kind.CONTAINER for part in parts)
+    kept = sum(
+        isinstance(part.node, ast.Slice) or part.value.kind is Kind.CONTAINER for part in parts
+    )
     constants = [part.node.value for part in parts if isinstance(part.node, ast.Constant)]
     added, dots = constants.count(None), constants.count(...)
     if base.rank is None:

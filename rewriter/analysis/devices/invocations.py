@@ -11,12 +11,14 @@ from typing import TYPE_CHECKING
 from rewriter.analysis.calls import bind, default_of
 from rewriter.analysis.classes import Class, Method, method_of, owner_of_self
 from rewriter.analysis.devices import operators, tensors
-from rewriter.analysis.devices.evidence import annotated, root_of
+from rewriter.analysis.devices.evidence import root_of
+from rewriter.analysis.devices.signatures import annotated
 from rewriter.analysis.devices.trace import Contact, Fate, Meeting, Operand
 from rewriter.analysis.devices.values import (
     NUMBERS,
     NUMPY,
     PLAIN,
+    UNKNOWN,
     Home,
     Kind,
     Role,
@@ -35,6 +37,7 @@ _MAX_DEPTH = 5
 _IDLE_DEPTH = 2  # For calls that are followed only to learn what they return.
 _MAX_CALLS = 150
 _LEAVES_DEVICE = r"(?i)cpu|cuda|gpu|device|numpy|host|load|length|_lens?\b|shape|size"
+_NUMPY_MATHS = "abs ceil cos exp floor log log2 max min power prod round sin sqrt".split()
 _PLAIN_BUILTINS = "all any bool float hasattr int isinstance len print round slice str type".split()
 
 
@@ -42,6 +45,8 @@ def evaluate(frame: Frame, node: ast.Call) -> Value:
     func, dotted = node.func, frame.module.qualified(node.func)
     receiver = frame.operand(func.value) if isinstance(func, ast.Attribute) and not dotted else None
     arguments = [frame.operand(part) for part in (*node.args, *(k.value for k in node.keywords))]
+    if factory := tensors.factory_name(frame.module, node):
+        return tensors.make(frame, node, factory, arguments)
     if dotted and (value := _library(frame, node, dotted, arguments)):
         return value
     if receiver and (value := _method(frame, node, receiver, arguments)):
@@ -50,9 +55,14 @@ def evaluate(frame: Frame, node: ast.Call) -> Value:
         return _call_project(frame, node, target, receiver.value if receiver else PLAIN, arguments)
     callee = frame.evaluate(func) if not receiver or receiver.value.kind is Kind.OBJECT else PLAIN
     if callee.kind is Kind.OBJECT and callee.classes:
-        choices = sorted(callee.classes, key=lambda cls: cls if isinstance(cls, str) else cls.node.name)
+        choices = sorted(
+            callee.classes, key=lambda cls: cls if isinstance(cls, str) else cls.node.name
+        )
         return join(_call_layer(frame, node, callee, cls, arguments) for cls in choices)
-    if re.search("criterion|loss_?(fn|func)", ast.unparse(func).rpartition(".")[2]) and len(node.args) == 2:
+    if (
+        re.search("criterion|loss_?(fn|func)", ast.unparse(func).rpartition(".")[2])
+        and len(node.args) == 2
+    ):
         result = frame.trace.combine(frame, node, arguments[:2])
         return replace(result, sure=False, rank=None) if result else _opaque(frame, node, arguments)
     return _opaque(frame, node, [*arguments, *filter(None, [receiver])])
@@ -78,7 +88,9 @@ def _opaque(frame: Frame, node: ast.Call, arguments: list[Operand]) -> Value:
     ]
     for operand in inputs:
         keyword = next((k.arg for k in node.keywords if k.value is operand.node), "")
-        is_lengths = operand.value.rank == 1 or names_lengths(f"{keyword} {ast.unparse(operand.node)}")
+        is_lengths = operand.value.rank == 1 or names_lengths(
+            f"{keyword} {ast.unparse(operand.node)}"
+        )
         if is_layer and followers and not is_lengths and not operand.value.may_be_scalar:
             frame.trace.meet(Meeting(Contact.PASSED, frame, node, operand, followers[0]))
         else:
@@ -96,7 +108,9 @@ def _calls_layer(frame: Frame, node: ast.Call) -> bool:
     is_used = not isinstance(frame.module.parent(node), ast.Expr)
     is_launch = isinstance(node.func, ast.Subscript) and not is_used
     root = root_of(node.func)
-    is_global = root is not None and frame.module.scope(root).owner(root.id) is frame.module.index.top
+    is_global = (
+        root is not None and frame.module.scope(root).owner(root.id) is frame.module.index.top
+    )
     return is_launch if is_global else in_module and is_held and is_used
 
 
@@ -105,22 +119,40 @@ def _library(frame: Frame, node: ast.Call, dotted: str, arguments: list[Operand]
     package, _, name = dotted.rpartition(".")
     if dotted.startswith(operators.HOST_PACKAGES):
         frame.trace.note(Fate.HOST, *values)
-        is_number = name in ("ceil", "floor", "log", "prod", "sqrt") and values[0].kind is not Kind.NUMPY if values else False
-        return PLAIN if is_number else NUMPY
+        is_number = name in _NUMPY_MATHS and all(
+            v.kind <= Kind.UNKNOWN or name == "prod" for v in values
+        )
+        return UNKNOWN if is_number else NUMPY
     if package == "math":
         return PLAIN
     if package == "builtins":
         return container(values) if name == "dict" else _builtin(name, values[: len(node.args)])
     if dotted in ("copy.deepcopy", "typing.cast") and values:
         return values[-1 if name == "cast" else 0]
-    if package.startswith("torch.nn") and name[0].isupper() and name not in ("Parameter", "Buffer", "PackedSequence"):
-        frame.trace.note(Fate.ESCAPES, *values)
-        if name in operators.LAYER_CONTAINERS:
-            return container(values[0].leaves() if values else ())
-        layers = [leaf for value in values for leaf in value.leaves()] if name == "Sequential" else []
-        plain = bool(layers) and isinstance(node.args[0], ast.Call) and values[0].kind is Kind.OBJECT
-        return Value(Kind.OBJECT, classes=frozenset({name}), items=tuple(layers), ordered=plain)
+    if (
+        package.startswith("torch.nn")
+        and name[0].isupper()
+        and name not in ("Parameter", "Buffer", "PackedSequence")
+    ):
+        return _build_layer(node, name, values)
     return tensors.function(frame, node, dotted, arguments)
+
+
+def _build_layer(node: ast.Call, name: str, values: list[Value]) -> Value:
+    """Its items are the layers of a `Sequential`, or the tensors that a loss was given."""
+    held = [leaf for value in values for leaf in value.leaves()]
+    if name in operators.LAYER_CONTAINERS:
+        return container(held)
+    first_is_known = (
+        name == "Sequential"
+        and bool(held)
+        and isinstance(node.args[0], ast.Call)
+        and values[0].kind is Kind.OBJECT
+        if node.args
+        else False
+    )
+    items = held if name == "Sequential" else [leaf for leaf in held if leaf.is_tensor]
+    return Value(Kind.OBJECT, classes=frozenset({name}), items=tuple(items), ordered=first_is_known)
 
 
 def _builtin(name: str, values: list[Value]) -> Value | None:
@@ -139,7 +171,9 @@ def _builtin(name: str, values: list[Value]) -> Value | None:
     return join(values) if name in ("abs", "max", "min") and values else None
 
 
-def _method(frame: Frame, node: ast.Call, receiver: Operand, arguments: list[Operand]) -> Value | None:
+def _method(
+    frame: Frame, node: ast.Call, receiver: Operand, arguments: list[Operand]
+) -> Value | None:
     assert isinstance(node.func, ast.Attribute)
     name, value = node.func.attr, receiver.value
     if name in ("append", "extend", "insert") and arguments and value.kind is not Kind.OBJECT:
@@ -153,6 +187,8 @@ def _method(frame: Frame, node: ast.Call, receiver: Operand, arguments: list[Ope
     if value.kind is Kind.OBJECT:
         if name in ("parameters", "buffers"):
             return container([Value(Kind.TENSOR, value.homes or frozenset({Home(Role.WEIGHT)}))])
+        if name in ("to", "cuda", "cpu"):
+            frame.trace.note(Fate.MOVED, *value.items)
         return value if name in ("to", "cuda", "cpu", "eval", "float") else None
     if value.kind is Kind.NUMPY:
         return PLAIN if name in operators.PLAIN_METHODS else NUMPY
@@ -206,14 +242,26 @@ def _call_project(
         return annotated(function.returns, _opaque(frame, node, arguments))
     names = [parameter.arg for parameter in parameters(function.args)]
     passed = {name: frame.values[part] for name, part in given.items() if name in names}
-    frame.trace.note(Fate.ESCAPES, *(a.value for a in arguments if a.node not in map(given.get, passed)))
-    passed |= {n: PLAIN for n in names if n not in passed and isinstance(default_of(function, n), ast.Constant)}
-    if receiver.kind is Kind.OBJECT and (method := method_of(target.module, function)) and method.receiver:
+    frame.trace.note(
+        Fate.ESCAPES, *(a.value for a in arguments if a.node not in map(given.get, passed))
+    )
+    passed |= {
+        n: PLAIN
+        for n in names
+        if n not in passed and isinstance(default_of(function, n), ast.Constant)
+    }
+    if (
+        receiver.kind is Kind.OBJECT
+        and (method := method_of(target.module, function))
+        and method.receiver
+    ):
         passed[method.receiver.arg] = receiver
     key = (node, function, *passed.items())
     if key not in frame.followed:
         frame.trace.calls_followed += 1
-        frame.followed[key] = type(frame)(frame.program, target.module, function, frame, node).run(passed)
+        frame.followed[key] = type(frame)(frame.program, target.module, function, frame, node).run(
+            passed
+        )
     return frame.followed[key]
 
 
@@ -223,17 +271,24 @@ def takes_receiver(frame: Frame, node: ast.Call, target: Symbol) -> bool:
     if method is None:
         return False
     if method.receiver is None:
-        return "builtins.classmethod" in method.decorators or getattr(node.func, "attr", "") == "apply"
+        return (
+            "builtins.classmethod" in method.decorators or getattr(node.func, "attr", "") == "apply"
+        )
     return _static(frame, node.func) is None
 
 
 def _is_abstract(function: FunctionNode) -> bool:
-    return all(isinstance(s, ast.Raise | ast.Pass) or isinstance(getattr(s, "value", None), ast.Constant) for s in function.body)
+    return all(
+        isinstance(s, ast.Raise | ast.Pass) or isinstance(getattr(s, "value", None), ast.Constant)
+        for s in function.body
+    )
 
 
 def layer_weight(name: str) -> str | None:
     """The weight that a built-in layer always has."""
-    return next((w for kind, w in operators.LAYER_WEIGHTS.items() if re.fullmatch(kind, name)), None)
+    return next(
+        (w for kind, w in operators.LAYER_WEIGHTS.items() if re.fullmatch(kind, name)), None
+    )
 
 
 def _has_state(layer: Value) -> bool:
@@ -252,22 +307,38 @@ def _call_layer(
             return _opaque(frame, node, arguments)
         return _call_project(frame, node, target, receiver, arguments)
     arguments = tensors.without_host_arguments(frame, node, cls, arguments)
+    if cls != "Sequential" and not layer.homes:  # Built in this call, so nothing has moved it.
+        arguments = [*arguments, *(Operand(node.func, item) for item in layer.items)]
     if _has_state(layer) and layer.homes:
         arguments = [*arguments, Operand(node.func, Value(Kind.TENSOR, layer.homes))]
     elif cls == "Sequential" and not takes_tensors(layer):
         return _opaque(frame, node, arguments)
     # Whatever a built-in layer is given is a tensor, or holds tensors.
-    arguments = [tensors.as_tensor(argument) if number == 0 else argument for number, argument in enumerate(arguments)]
+    arguments = [
+        tensors.as_tensor(argument) if number == 0 else argument
+        for number, argument in enumerate(arguments)
+    ]
     result = frame.trace.combine(frame, node, arguments, one_dtype=_has_state(layer))
     if result is None:
         return derived(node, (argument.value for argument in arguments))
-    result = Value(Kind.TENSOR, result.homes, sure=cls != "Identity" and all(map(_gives_tensor, layer.items[-1:])))
-    return container([replace(result, sure=False)]) if re.fullmatch(operators.TUPLE_LAYERS, cls) else result
+    result = Value(
+        Kind.TENSOR,
+        result.homes,
+        sure=cls != "Identity"
+        and (cls != "Sequential" or all(map(_gives_tensor, layer.items[-1:]))),
+    )
+    return (
+        container([replace(result, sure=False)])
+        if re.fullmatch(operators.TUPLE_LAYERS, cls)
+        else result
+    )
 
 
 def _gives_tensor(layer: Value) -> bool:
     names = layer.classes
-    return bool(names) and all(isinstance(n, str) and not re.fullmatch(operators.TUPLE_LAYERS, n) for n in names)
+    return bool(names) and all(
+        isinstance(n, str) and not re.fullmatch(operators.TUPLE_LAYERS, n) for n in names
+    )
 
 
 def takes_tensors(layer: Value) -> bool:
@@ -275,5 +346,7 @@ def takes_tensors(layer: Value) -> bool:
     if layer.classes == {"Sequential"}:
         return bool(layer.items) and takes_tensors(layer.items[0])
     return bool(layer.classes) and all(
-        isinstance(name, str) and name not in ("Identity", "RNN", "LSTM", "GRU", "DataParallel", "Sequential") for name in layer.classes
+        isinstance(name, str)
+        and name not in ("Identity", "RNN", "LSTM", "GRU", "DataParallel", "Sequential")
+        for name in layer.classes
     )

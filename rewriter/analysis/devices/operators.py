@@ -15,6 +15,7 @@ COMPUTED_FACTORIES = SIZED_FACTORIES | _names(
     """
 )
 DATA_FACTORIES = _names("as_tensor asarray tensor")
+HOST_FACTORIES = _names("from_numpy nn.Transformer.generate_square_subsequent_mask")
 # The legacy tensor types, and the method that casts to each.
 LEGACY_TYPES = {"Tensor": "float"} | {
     f"{name.title()}Tensor": name for name in CASTS if name != "bfloat16"
@@ -61,11 +62,16 @@ NO_CPU_SCALAR = JOINS | _names("clamp clip")
 RANDOM_DRAWS = _names(
     """
     bernoulli cauchy dropout exponential geometric gumbel_softmax log_normal multinomial normal
-    poisson rand_like randint_like randn_like random uniform
+    poisson rand_like randint_like randn_like random rsample sample uniform
     """
 )
 ONE_TENSOR = (
-    ELEMENTWISE | REDUCTIONS | ONE_DTYPE | JOINS | RANDOM_DRAWS | FOLLOW_FIRST
+    ELEMENTWISE
+    | REDUCTIONS
+    | ONE_DTYPE
+    | JOINS
+    | FOLLOW_FIRST
+    | RANDOM_DRAWS - {"rsample", "sample"}
 ) | _names(
     """
     argsort argwhere as_strided bincount block_diag bucketize cartesian_prod cdist cholesky
@@ -84,6 +90,13 @@ SEVERAL_TENSORS = _names(
     tensor_split topk unbind unique unique_consecutive var_mean
     """
 )
+DISTRIBUTION_METHODS = _names("cdf entropy icdf log_prob rsample sample")
+# The positions, counting the receiver of a method, at which these take only a tensor.
+TENSOR_POSITIONS = {
+    **dict.fromkeys(_names("expand_as masked_fill masked_select mm bmm type_as view_as"), (1,)),
+    **dict.fromkeys(_names("gather index_fill index_select scatter"), (2,)),
+    **dict.fromkeys(_names("index_add index_copy scatter_add scatter_reduce"), (2, 3)),
+}
 COMPARISONS = _names("allclose equal")
 # Every function of these computes on its operands' device.
 OPERATOR_PACKAGES = (
@@ -95,7 +108,16 @@ OPERATOR_PACKAGES = (
     "torchvision.ops.",
 )
 # Given a tensor, these need it on the CPU.
-HOST_PACKAGES = ("PIL.", "cv2.", "librosa.", "matplotlib.", "numpy.", "pandas.", "scipy.", "sklearn.")
+HOST_PACKAGES = (
+    "PIL.",
+    "cv2.",
+    "librosa.",
+    "matplotlib.",
+    "numpy.",
+    "pandas.",
+    "scipy.",
+    "sklearn.",
+)
 # Arguments that stay on the CPU, or may, while the others are on a GPU: by position and name.
 HOST_ARGUMENTS = {
     "ctc_loss": ((2, "input_lengths"), (3, "target_lengths")),

@@ -29,7 +29,8 @@ _MAX_USERS = 30
 class Placement:
     node: ast.expr
     device: str
-    is_site: bool  # Otherwise the node only carries the tensor, and a copy of it is moved.
+    is_copy: bool  # The node only carries the tensor, and a copy of it is moved.
+    came_from_there: bool = False  # The node is a method of a tensor that is on the device.
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,9 @@ class _Planner:
             is_local = group.root.module is module
             module.focus = group.root.function if is_local else None  # type: ignore[assignment]
             plan = self._plan(group)
-            if plan and (is_local or (plan.placements and all(p.is_site for p in plan.placements))):
+            if plan and (
+                is_local or (plan.placements and not any(p.is_copy for p in plan.placements))
+            ):
                 yield plan
 
     def _groups_of(self, module: Module, function: FunctionNode) -> list[Group]:
@@ -97,9 +100,20 @@ class _Planner:
     def _plan(self, group: Group) -> Plan | None:
         if not group.faults:
             is_own = all(site.frame is group.root for site in group.sites)
-            return Plan(group, reason=group.reason_to_stay(group.meetings) or "it is harmless where it is") if is_own else None
-        if any(self._is_helpers_own(site) for site in group.sites):
-            return None
+            return (
+                Plan(
+                    group,
+                    reason=group.reason_to_stay(group.meetings) or "it is harmless where it is",
+                )
+                if is_own
+                else None
+            )
+        if settled := [site for site in group.sites if self._is_helpers_own(site)]:
+            # Those of this file are fixed in this round, and the rest is looked at in the next.
+            group = Group(group.root, [site for site in group.sites if site not in settled])
+            in_this_file = any(site.frame.module is self._module for site in settled)
+            if in_this_file or not group.sites or not any(map(group.is_certain, group.faults)):
+                return None
         if group.role is Role.PINNED and self._is_model_parallel(group.root):
             return Plan(group, reason="the class spreads its work over several devices")
         placements = self._at_sites(group)
@@ -116,7 +130,11 @@ class _Planner:
             return False
         alone = self._groups_of(frame.module, frame.function)
         own = [g for g in alone if any(s.node is site.node and s.frame is g.root for s in g.sites)]
-        return any(g.faults and (frame.module is not self._module or self._at_sites(g) or self._at_meetings(g)) for g in own)
+        return any(
+            g.faults
+            and (frame.module is not self._module or self._at_sites(g) or self._at_meetings(g))
+            for g in own
+        )
 
     def _is_model_parallel(self, frame: Frame) -> bool:
         named = self._program.named_devices(frame.method.owner) if frame.method else set()
@@ -130,7 +148,7 @@ class _Planner:
             return []
         if group.role is not Role.PINNED and Fate.HOST in fates:
             return []
-        if Fate.WRITTEN in fates and any(not isinstance(s.node, ast.Call) for s in group.sites):
+        if Fate.WRITTEN in fates and any(site.is_read for site in group.sites):
             return []  # The write would go to a copy of the attribute.
         by_call: dict[ast.Call | None, list[Site]] = defaultdict(list)
         for site in group.sites:
@@ -145,10 +163,16 @@ class _Planner:
             placements += filter(None, found)
         return placements
 
-    def _devices(self, group: Group, frame: Frame, at: ast.expr, homes: frozenset[Home]) -> list[str]:
+    def _devices(
+        self, group: Group, frame: Frame, at: ast.expr, homes: frozenset[Home]
+    ) -> list[str]:
         found = anchors_with(frame, at, homes)
         if group.role is Role.PINNED:
-            found = [a for a in found if a.has_dims and not a.value.sites and a.value.homes.isdisjoint(frame.trace.sent)]
+            found = [
+                a
+                for a in found
+                if a.has_dims and not a.value.sites and a.value.homes.isdisjoint(frame.trace.sent)
+            ]
         return [anchor.device for anchor in found]
 
     def _at_site(self, group: Group, site: Site, target: frozenset[Home]) -> Placement | None:
@@ -162,7 +186,20 @@ class _Planner:
         elif not group.faults[0].contact.raises:
             if any(Fate.HOST in other.fates for _, other in self._instances[site.node]):
                 return None
-        return Placement(site.node, devices[0], is_site=True) if devices else None
+        trace, source = (
+            site.frame.trace,
+            site.frame.values.get(getattr(getattr(site.node, "func", None), "value", None)),
+        )
+        is_there = (
+            source is not None
+            and bool(source.homes)
+            and trace.places(source.homes) <= trace.places(target)
+        )
+        return (
+            Placement(site.node, devices[0], site.is_read, is_there and site.frame is group.root)
+            if devices
+            else None
+        )
 
     def _acceptable(self, site: Site, group: Group, devices: list[str]) -> list[str]:
         """Those of the devices that also suit another run of the helper that holds a site."""
@@ -175,8 +212,14 @@ class _Planner:
         harmless = {Fate.MOVED, Fate.WRITTEN, *([Fate.RETURNED] if is_followed else [])}
         if group.meetings or not is_alone or not group.fates <= harmless:
             return []
-        seen = {frame.function for twin, _ in self._instances[site.node] for frame in twin.frame.stack}
-        if is_followed and all(user in seen for _, user in _users(group.root)) and _has_known_callers(group.root):
+        seen = {
+            frame.function for twin, _ in self._instances[site.node] for frame in twin.frame.stack
+        }
+        if (
+            is_followed
+            and all(user in seen for _, user in _users(group.root))
+            and _has_known_callers(group.root)
+        ):
             return devices
         valid = {anchor.device for anchor in anchors_at(site.frame, site.node)}
         return [device for device in devices if device in valid]
@@ -193,7 +236,7 @@ class _Planner:
         root = group.root
         value, devices = root.values[node], self._devices(group, root, node, target)
         if root.module is self._module and value.is_tensor and value.sure and devices:
-            return Placement(node, devices[0], is_site=False)
+            return Placement(node, devices[0], is_copy=True)
         return None
 
     def _at_meetings(self, group: Group) -> list[Placement]:
@@ -203,7 +246,10 @@ class _Planner:
             for fault in group.faults
             for node in _carriers(group, fault)
         ]
-        return list(filter(None, found)) if all(found) else []
+        copies = list(filter(None, found)) if all(found) else []
+        # What holds a moved part is no longer on the CPU, or is seen to in the next round.
+        around = {outer for copy in copies for outer in self._module.ancestors(copy.node)}
+        return [copy for copy in copies if copy.node not in around]
 
 
 def _users(frame: Frame) -> list[tuple[Module, FunctionNode]]:

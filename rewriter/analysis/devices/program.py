@@ -13,7 +13,8 @@ from rewriter.analysis.calls import bind
 from rewriter.analysis.classes import Class, Store, owner_of_self
 from rewriter.analysis.devices import invocations
 from rewriter.analysis.devices.candidates import placers
-from rewriter.analysis.devices.evidence import Evidence, annotated
+from rewriter.analysis.devices.evidence import Evidence
+from rewriter.analysis.devices.signatures import annotated
 from rewriter.analysis.devices.frames import Frame
 from rewriter.analysis.devices.tensors import device_argument
 from rewriter.analysis.devices.trace import Fate
@@ -70,7 +71,9 @@ class Program:
     def evidence(self, module: Module, function: FunctionNode | ast.Module) -> Evidence:
         key = ("evidence", function)
         if key not in self._known:
-            self._known[key] = Evidence(module, function, partial(self._passed_as, module, function))
+            self._known[key] = Evidence(
+                module, function, partial(self._passed_as, module, function)
+            )
         return self._known[key]  # type: ignore[return-value]
 
     def _passed_as(
@@ -79,8 +82,8 @@ class Program:
         """The kind that a layer or one of the project's functions needs of an argument."""
         frame = Frame(self, module, function)
         target, func = invocations.project_callee(frame, call, None), call.func
-        if not target and isinstance(func, ast.Attribute) and (cls := owner_of_self(module, func.value)):
-            layer = self._attribute(cls, func.attr)
+        if not target:
+            layer = self._layer(frame, func)
             if invocations.takes_tensors(layer):
                 is_loss = all(str(name).endswith("Loss") for name in layer.classes)
                 return Kind.TENSOR if node in call.args[: 1 + is_loss] else Kind.UNKNOWN
@@ -96,13 +99,30 @@ class Program:
                 return self._once(("parameter", parameter), work, Kind.UNKNOWN)
         return Kind.UNKNOWN
 
+    def _layer(self, frame: Frame, func: ast.expr) -> Value:
+        """The layer that is called, as far as that shows without running the function."""
+        module = frame.module
+        if isinstance(func, ast.Attribute) and (cls := owner_of_self(module, func.value)):
+            return self._attribute(cls, func.attr)
+        sources = (
+            [d and d.assigned for d in module.reaching(func)]
+            if isinstance(func, ast.Name)
+            else [func]
+        )
+        names = [module.qualified(s.func) or "" if isinstance(s, ast.Call) else "" for s in sources]
+        if all(re.fullmatch(r"torch\.nn\.[A-Z]\w+", name) for name in names):
+            return Value(Kind.OBJECT, classes=frozenset(name.rpartition(".")[2] for name in names))
+        return UNKNOWN
+
     def global_value(self, module: Module, node: ast.Name) -> Value:
         stored = Value.at(Kind.UNKNOWN, Role.STORED, (module, node.id))
 
         def work() -> Value:
             bindings = module.index.top.bindings.get(node.id, [])
             found = [module.flow(binder).definition_at.get(binder) for binder in bindings]
-            sources = [d.assigned for d in found if d and d.assigned and not module.function(d.node)]
+            sources = [
+                d.assigned for d in found if d and d.assigned and not module.function(d.node)
+            ]
             if not sources or len(sources) < len(found):
                 return stored
             return _kept(join(map(Frame(self, module, module.tree).evaluate, sources)), stored)
@@ -112,6 +132,8 @@ class Program:
     def member(self, holder: Value, name: str) -> Value:
         """The attribute of a layer or of `self`. Only the outermost `self` has no home."""
         owners = [cls for cls in holder.classes if isinstance(cls, Class)]
+        if not holder.classes:
+            return holder.part(name)
         if len(owners) != 1 or len(holder.classes) != 1:
             kind = Kind.TENSOR if re.fullmatch(r"weight\w*|bias\w*", name) else Kind.UNKNOWN
             return Value(kind, holder.homes, sure=False)
@@ -119,7 +141,9 @@ class Program:
         return _rehomed(value, holder.homes) if holder.homes else value
 
     def _attribute(self, cls: Class, name: str) -> Value:
-        return self._once(("attribute", cls, name), partial(self._read_attribute, cls, name), UNKNOWN)
+        return self._once(
+            ("attribute", cls, name), partial(self._read_attribute, cls, name), UNKNOWN
+        )
 
     def _read_attribute(self, cls: Class, name: str) -> Value:
         own = Home(Role.WEIGHT, name if self.is_spread(cls) else None)
@@ -130,13 +154,22 @@ class Program:
         if method := cls.find_method(name):
             return annotated(method.node.returns, Value.at(Kind.UNKNOWN, own.role, name))
         if not stores:
-            declared = any(name in entry.module.index.opened_by[entry.node].bindings for entry in cls.lineage)
-            return Value.at(Kind.UNKNOWN, Role.STORED if declared and name == "device" else own.role, name)
+            declared = any(
+                name in entry.module.index.opened_by[entry.node].bindings for entry in cls.lineage
+            )
+            return Value.at(
+                Kind.UNKNOWN, Role.STORED if declared and name == "device" else own.role, name
+            )
         values = [self._stored(store) for store in stores]
         value = join(values)
-        if any(isinstance(store.node, ast.Call) and "register_" in ast.unparse(store.node.func) for store in stores):
+        if any(
+            isinstance(store.node, ast.Call) and "register_" in ast.unparse(store.node.func)
+            for store in stores
+        ):
             sure = all(option.is_tensor and option.sure for option in values)
-            return Value(Kind.TENSOR, homes, sure=sure, rank=value.rank, classes=frozenset({"Parameter"}))
+            return Value(
+                Kind.TENSOR, homes, sure=sure, rank=value.rank, classes=frozenset({"Parameter"})
+            )
         if any(leaf.classes for leaf in value.leaves()):
             return _rehomed(value, homes, every=True)
         if own.role is Role.INPUT:
@@ -147,7 +180,9 @@ class Program:
     def _stored(self, store: Store) -> Value:
         if store.value is None:
             return UNKNOWN
-        return self.run(store.method.owner.module, store.method.node).values.get(store.value, UNKNOWN)
+        return self.run(store.method.owner.module, store.method.node).values.get(
+            store.value, UNKNOWN
+        )
 
     def is_spread(self, cls: Class) -> bool:
         """Whether a class moves things between devices, so that its layers may be on several."""
@@ -177,6 +212,13 @@ def _kept(value: Value, unknown: Value, keeps_sites: bool = True) -> Value:
         return value
     if value.kind is Kind.OBJECT:
         return replace(value, homes=unknown.homes)
+    if (
+        value.kind is Kind.CONTAINER
+        and keeps_sites
+        and all(leaf.sites for leaf in value.leaves())
+        and value.items
+    ):
+        return container((_kept(item, unknown) for item in value.items), value.ordered)
     if not value.is_tensor:
         return unknown
     made = value.homes and all(home.role in (Role.DEFAULT, Role.ATTRIBUTE) for home in value.homes)
@@ -186,6 +228,8 @@ def _kept(value: Value, unknown: Value, keeps_sites: bool = True) -> Value:
 def _rehomed(value: Value, homes: frozenset[Home], every: bool = False) -> Value:
     """The same layers or weights, as part of the module that has these homes."""
     if value.kind is Kind.CONTAINER:
-        return container(_rehomed(item, homes, every) for item in value.items)
+        return container(
+            (_rehomed(item, homes, every) for item in value.items), value.ordered and not every
+        )
     is_weight = any(home.role is Role.WEIGHT for home in value.homes)
     return replace(value, homes=homes) if every or is_weight else value

@@ -30,31 +30,56 @@ if TYPE_CHECKING:
     from rewriter.analysis.devices.frames import Frame
 
 _INTEGRAL = r"bool|byte|char|long|short|u?int\d*"
-_FACTORIES = operators.COMPUTED_FACTORIES | operators.DATA_FACTORIES | RANDOM_FACTORIES
+_FACTORIES = (
+    operators.COMPUTED_FACTORIES
+    | operators.DATA_FACTORIES
+    | operators.HOST_FACTORIES
+    | RANDOM_FACTORIES
+)
 _SAME_RANK = operators.ELEMENTWISE | operators.RANDOM_DRAWS
 
 
 def factory_name(module: Module, node: ast.AST) -> str | None:
     """The name within torch of a function that makes a tensor out of no other: `zeros`."""
-    dotted = module.qualified(node.func) if isinstance(node, ast.Call) else None
-    if dotted is None or not dotted.startswith("torch."):
+    if not isinstance(node, ast.Call):
         return None
-    name = dotted.removeprefix("torch.")
-    is_legacy = name.removeprefix("cuda.") in operators.LEGACY_TYPES
-    return name if name in _FACTORIES or is_legacy or name == "from_numpy" else None
+    dotted = module.qualified(node.func) or ""
+    if dotted.startswith("torch.") and dotted.removeprefix("torch.") in _FACTORIES:
+        return dotted.removeprefix("torch.")
+    return legacy_type(module, node.func)
 
 
-def legacy_type(module: Module, node: ast.expr) -> tuple[str, bool] | None:
-    """The cast that a type such as `torch.cuda.LongTensor` stands for, and whether it is CUDA's."""
-    dotted = str(node.value) if isinstance(node, ast.Constant) else module.qualified(node) or ""
-    found = re.fullmatch(r"torch\.(cuda\.)?(\w+Tensor)", dotted)
-    cast = found and operators.LEGACY_TYPES.get(found[2])
-    return (cast, bool(found[1])) if found and cast else None
+def legacy_type(module: Module, node: ast.expr) -> str | None:
+    """The name within torch of a type such as `cuda.LongTensor`.
+
+    An alias that can stand for a CPU type or for its CUDA twin counts as the twin.
+    """
+    options = [node]
+    if isinstance(node, ast.Name) and "Tensor" in module.source.text and not module.qualified(node):
+        options = [(found and found.assigned) or node for found in module.reaching(node)]
+    options = [
+        p for o in options for p in ([o.body, o.orelse] if isinstance(o, ast.IfExp) else [o])
+    ]
+    texts = [
+        str(o.value) if isinstance(o, ast.Constant) else module.qualified(o) or "" for o in options
+    ]
+    names = {text.removeprefix("torch.") if text.startswith("torch.") else "" for text in texts}
+    types = {name.removeprefix("cuda.") for name in names}
+    return (
+        max(names, key=len) if len(types) == 1 and types <= operators.LEGACY_TYPES.keys() else None
+    )
+
+
+def cast_to(legacy: str) -> str:
+    """The method that gives the dtype of a legacy type."""
+    return operators.LEGACY_TYPES[legacy.removeprefix("cuda.")]
 
 
 def names_dtype(module: Module, node: ast.expr) -> bool:
     is_constant = re.fullmatch(r"torch\.[a-z]\w*", module.qualified(node) or "")
-    return bool(is_constant or re.fullmatch(r"(?i)[\w.]*dtype\w*(\(.*\))?|.*\.dtype", ast.unparse(node)))
+    return bool(
+        is_constant or re.fullmatch(r"(?i)[\w.]*dtype\w*(\(.*\))?|.*\.dtype", ast.unparse(node))
+    )
 
 
 def as_tensor(operand: Operand) -> Operand:
@@ -79,19 +104,25 @@ def function(frame: Frame, node: ast.Call, dotted: str, arguments: list[Operand]
     """The result of a function of torch, or None if it is not one that is understood."""
     name = dotted.rpartition(".")[2]
     first = arguments[0].value if arguments else PLAIN
-    if factory := factory_name(frame.module, node):
-        keeps_device = factory in ("normal", *operators.DATA_FACTORIES)
-        if not (keeps_device and any(a.value.kind is Kind.TENSOR for a in arguments[:2])):
-            return _make(frame, node, factory)
-        return _operate(frame, node, name, arguments)
     if dotted == "torch.device":
         fixed = all(isinstance(other.node, ast.Constant) for other in arguments[1:])
-        return Value(Kind.DEVICE, first.homes) if fixed else Value.at(Kind.DEVICE, Role.OPAQUE, node)
+        return (
+            Value(Kind.DEVICE, first.homes) if fixed else Value.at(Kind.DEVICE, Role.OPAQUE, node)
+        )
     if dotted in ("torch.autograd.Variable", "torch.autograd.variable.Variable"):
         return as_tensor(arguments[0]).value if arguments else None
     if dotted.startswith("torch.nn.") and name in ("Parameter", "Buffer"):
         frame.trace.note(Fate.ESCAPES, first)
         return Value(Kind.TENSOR, first.homes, rank=first.rank, classes=frozenset({"Parameter"}))
+    if dotted == "torch.autograd.grad":
+        given = (argument(node, 0, "outputs"), argument(node, 2, "grad_outputs"))
+        result = frame.trace.combine(
+            frame, node, [as_tensor(a) for a in arguments if a.node in given]
+        )
+        return container([Value(Kind.TENSOR, result.homes, sure=False)]) if result else None
+    if dotted.startswith("torch.distributions."):  # A distribution is where its parameters are.
+        result = frame.trace.combine(frame, node, arguments)
+        return result and replace(result, sure=False)
     if dotted.startswith("torch.nn.init."):
         frame.trace.note(Fate.RANDOM, first)
         return first
@@ -99,8 +130,10 @@ def function(frame: Frame, node: ast.Call, dotted: str, arguments: list[Operand]
         data = without_host_arguments(frame, node, name, arguments)[:1]
         packed = Value(Kind.TENSOR, data[0].value.homes if data else frozenset(), sure=False)
         lengths = Value(Kind.TENSOR, frozenset({HOST}))
-        return container([packed, lengths], ordered=True) if name == "pad_packed_sequence" else packed
-    if re.fullmatch(r"torch\.(is_\w+|numel|result_type)", dotted):
+        return (
+            container([packed, lengths], ordered=True) if name == "pad_packed_sequence" else packed
+        )
+    if re.fullmatch(r"torch\.(is_\w+|numel|result_type|promote_types|get_default_dtype)", dotted):
         return PLAIN
     if operator_name(dotted) and arguments:
         if name not in operators.TAKE_NUMBERS:
@@ -115,12 +148,16 @@ def method(
     """The result of a tensor method, or None if it is not one that is understood."""
     value = receiver.value
     if name in operators.PLAIN_METHODS:
+        if name in ("item", "tolist"):
+            frame.trace.note(Fate.READ, value)
         return NUMBERS if name in ("size", "tolist") and not arguments else PLAIN
     if name == "numpy":
         frame.trace.note(Fate.HOST, value)
         return NUMPY
     if name in ("to", "cuda", "cpu", "type", "type_as", "pin_memory"):
         return _convert(frame, node, name, value)
+    if name in operators.DISTRIBUTION_METHODS and value.is_tensor:
+        return _operate(frame, node, name, [receiver, *arguments])
     if name == "get_device":
         return Value(Kind.DEVICE, value.homes, sure=False)
     known = operator_name(f"torch.{name}") or operator_name(f"torch.{name.removesuffix('_')}")
@@ -135,7 +172,11 @@ def method(
     return replace(result, kind=Kind.ARRAY) if is_shared and result.is_tensor else result
 
 
-def _make(frame: Frame, node: ast.Call, name: str) -> Value:
+def make(frame: Frame, node: ast.Call, name: str, arguments: list[Operand]) -> Value:
+    """The result of a factory. A few also take a tensor, and then stay on its device."""
+    takes_tensor = name == "normal" or name in operators.DATA_FACTORIES
+    if takes_tensor and any(argument.value.kind is Kind.TENSOR for argument in arguments[:2]):
+        return _operate(frame, node, name, arguments)
     made = Value(Kind.TENSOR, rank=_rank(frame, node, name), integral=_is_integral(node, name))
     keywords = {keyword.arg for keyword in node.keywords}
     if device := argument(node, None, "device"):
@@ -168,7 +209,9 @@ def _data_rank(frame: Frame, data: ast.expr) -> int | None:
         inner = data.elt if isinstance(data, ast.ListComp) else next(iter(data.elts), None)
         return 1 + ((inner and _data_rank(frame, inner)) or 0)
     value = frame.values[data]
-    is_number = value.kind is Kind.PLAIN or (isinstance(data, ast.BinOp) and value.kind is Kind.UNKNOWN)
+    is_number = value.kind is Kind.PLAIN or (
+        isinstance(data, ast.BinOp) and value.kind is Kind.UNKNOWN
+    )
     return 0 if is_number else 1 if value == NUMBERS else None
 
 
@@ -186,18 +229,26 @@ def _is_integral(node: ast.Call, name: str) -> bool:
     if dtype := argument(node, None, "dtype"):
         return bool(re.fullmatch(_INTEGRAL, ast.unparse(dtype).rpartition(".")[2]))
     if name in operators.DATA_FACTORIES or name == "arange":
-        parts = [part for data in node.args for part in ast.walk(data) if isinstance(part, ast.expr)]
+        parts = [
+            part for data in node.args for part in ast.walk(data) if isinstance(part, ast.expr)
+        ]
         literal = (ast.List, ast.Tuple, ast.UnaryOp)
-        return all(isinstance(p, literal) or isinstance(getattr(p, "value", None), int) for p in parts)
+        return all(
+            isinstance(p, literal) or isinstance(getattr(p, "value", None), int) for p in parts
+        )
     cast = operators.LEGACY_TYPES.get(name, "")
-    return name in ("randint", "randperm", "tril_indices", "triu_indices") or bool(re.fullmatch(_INTEGRAL, cast))
+    return name in ("randint", "randperm", "tril_indices", "triu_indices") or bool(
+        re.fullmatch(_INTEGRAL, cast)
+    )
 
 
 def _place(frame: Frame, node: ast.Call, tensor: Value, device: Value, named: ast.expr) -> Value:
     """A tensor on the device that an argument names."""
     roles = {home.role for home in device.homes}
     is_number = isinstance(named, ast.Constant) and isinstance(named.value, int)
-    if is_number or (roles - {Role.HOST} and roles <= {Role.GPU, Role.STORED, Role.HOST} and not device.is_tensor):
+    if is_number or (
+        roles - {Role.HOST} and roles <= {Role.GPU, Role.STORED, Role.HOST} and not device.is_tensor
+    ):
         return frame.site(Role.PINNED, node, tensor)
     homes = device.homes or frozenset({Home(Role.OPAQUE, node)})
     return replace(tensor, kind=Kind.TENSOR, homes=homes)
@@ -206,7 +257,9 @@ def _place(frame: Frame, node: ast.Call, tensor: Value, device: Value, named: as
 def device_argument(module: Module, node: ast.Call) -> ast.expr | None:
     """What a call of `.to` takes its device from."""
     first = argument(node, 0, "device") or argument(node, None, "other")
-    return None if first is None or names_dtype(module, first) else first
+    return (
+        first if first and (legacy_type(module, first) or not names_dtype(module, first)) else None
+    )
 
 
 def _convert(frame: Frame, node: ast.Call, name: str, value: Value) -> Value:
@@ -215,7 +268,12 @@ def _convert(frame: Frame, node: ast.Call, name: str, value: Value) -> Value:
     legacy = legacy_type(frame.module, named) if named and name == "type" else None
     if name == "type" and not node.args and not node.keywords:
         return PLAIN
-    if named and frame.values[named].kind is Kind.PLAIN and not isinstance(named, ast.Constant) and not legacy:
+    if (
+        named
+        and frame.values[named].kind is Kind.PLAIN
+        and not isinstance(named, ast.Constant)
+        and not legacy
+    ):
         named = None  # A dtype under another name.
     if name in ("to", "type") and named is None and all(keyword.arg for keyword in node.keywords):
         return replace(result, integral=False)
@@ -225,8 +283,10 @@ def _convert(frame: Frame, node: ast.Call, name: str, value: Value) -> Value:
     if name in ("cpu", "pin_memory"):
         return replace(result, kind=Kind.TENSOR, homes=frozenset({HOST}))
     if legacy:
-        role = Role.PINNED if legacy[1] else Role.DEFAULT
-        return frame.site(role, node, replace(result, integral=bool(re.fullmatch(_INTEGRAL, legacy[0]))))
+        role = Role.PINNED if legacy.startswith("cuda.") else Role.DEFAULT
+        return frame.site(
+            role, node, replace(result, integral=bool(re.fullmatch(_INTEGRAL, cast_to(legacy))))
+        )
     if name == "type":
         like = getattr(getattr(named, "func", None), "value", None)  # The `y` of `.type(y.type())`.
         homes = frame.values[like].homes if like in frame.values else {Home(Role.OPAQUE, node)}
@@ -260,13 +320,20 @@ def _operate(frame: Frame, node: ast.Call, spelled: str, arguments: list[Operand
         return PLAIN
     result = result or Value.at(Kind.TENSOR, Role.OPAQUE, node)
     rank = _result_rank(frame, node, name, arguments, result)
-    keeps_dtype = spelled in operators.FOLLOW_FIRST or name in ("unsqueeze", "tril", "triu", "t", "clone")
+    keeps_dtype = spelled in operators.FOLLOW_FIRST or name in (
+        "unsqueeze",
+        "tril",
+        "triu",
+        "t",
+        "clone",
+    )
     result = Value(
         Kind.TENSOR,
         result.homes,
         rank=rank,
         element=result.element and name in _SAME_RANK,
-        integral=bool(re.fullmatch(_INTEGRAL, name)) or (first.integral and keeps_dtype and name not in CASTS),
+        integral=bool(re.fullmatch(_INTEGRAL, name))
+        or (first.integral and keeps_dtype and name not in CASTS),
     )
     if device := argument(node, None, "device"):
         return _place(frame, node, result, frame.values[device], device)
@@ -281,7 +348,11 @@ def _operand_count(node: ast.Call, arguments: list[Operand]) -> int:
 def _gives_several(node: ast.Call, name: str, arguments: list[Operand]) -> bool:
     keywords = {keyword.arg for keyword in node.keywords}
     if name in ("max", "min", "median"):
-        return "dim" in keywords or "axis" in keywords or (len(arguments) > 1 and not arguments[1].value.is_tensor)
+        return (
+            "dim" in keywords
+            or "axis" in keywords
+            or (len(arguments) > 1 and not arguments[1].value.is_tensor)
+        )
     if name == "where":
         return len(arguments) == 1
     if name.startswith("unique"):

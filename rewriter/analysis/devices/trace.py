@@ -39,6 +39,7 @@ class Fate(enum.Enum):
     MOVED = "is moved later"
     ESCAPES = "goes to code that cannot be followed"
     RETURNED = "is returned"
+    READ = "is read into Python"
     RANDOM = "takes part in a random draw"
     WRITTEN = "is changed in place"
 
@@ -102,7 +103,9 @@ class Trace:
 
     def tie(self, leader: Value, follower: Value) -> None:
         for site in leader.sites:
-            self.ties[site].update(s for s in follower.sites if s.on_cpu == site.on_cpu)
+            self.ties[site].update(
+                s for s in follower.sites if s.on_cpu == site.on_cpu and s.frame.trace is self
+            )
 
     def combine(
         self,
@@ -164,4 +167,5 @@ def _result(tensors: list[Value], bound: list[Value]) -> Value:
         rank=rank,
         element=rank is None and all(value.may_be_scalar for value in tensors),
         integral=False,
+        presumed=False,
     )

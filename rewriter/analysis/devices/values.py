@@ -61,6 +61,7 @@ class Site(Home):
 
     node: ast.expr
     frame: Frame
+    is_read: bool = False  # The tensor was made before this call, and the expression only reads it.
 
 
 HOST, GPU = Home(Role.HOST), Home(Role.GPU)
@@ -71,6 +72,7 @@ class Value:
     kind: Kind
     homes: frozenset[Home] = frozenset()
     sure: bool = True  # It is of this kind on every path, and so never None.
+    presumed: bool = False  # A parameter that only its name shows to be a tensor.
     rank: int | None = None
     element: bool = False  # Picked by position from a tensor of unknown rank, so it may be 0-dim.
     integral: bool = False  # Known to hold integers or booleans.
