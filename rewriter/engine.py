@@ -13,8 +13,9 @@ from rewriter.source.edits import Edit, apply, offset_before
 from rewriter.source.text import Source, Span
 from rewriter.worker.client import Worker, WorkerUnavailable
 
-# One fix can uncover another, so rules run until nothing changes. Real files settle in a few.
-_MAX_ROUNDS = 20
+# One fix can uncover another, and fixes at one place take a round each, so rules run until
+# nothing changes. Real files settle in a few.
+_MAX_ROUNDS = 200
 _Result = TypeVar("_Result", bound=Finding | Skip)
 
 
@@ -77,13 +78,17 @@ class _Run:
     def step(self, rule: Rule) -> bool:
         """Apply what one rule finds in the newest text, and say whether that changed it."""
         edits: list[Edit] = []
-        self._left[rule.name] = []
+        earlier, left = self._left.get(rule.name, []), []
         for result in self._find(rule):
-            if isinstance(result, Skip) or not self._wanted(result):
-                self._left[rule.name].append(self._located(result))
+            if isinstance(result, Skip) and self._is_new_text(result.span):
+                # A reason that quotes our own code would only puzzle: the first one still holds.
+                left += [old for old in earlier if isinstance(old, Skip)]
+            elif isinstance(result, Skip) or not self._wanted(result):
+                left.append(self._located(result))
             elif not any(new.clashes(old) for new in result.edits for old in edits):
                 edits += result.edits  # One that clashes is found again in the next round.
                 self._fixed.append((rule.name, self._located(result)))
+        self._left[rule.name] = list(dict.fromkeys(left))
         if edits:
             self._module = self._edited(rule, edits)
             self._history.append(edits)
@@ -133,6 +138,10 @@ class _Run:
         for edits in reversed(self._history):
             span = Span(offset_before(span.start, edits), offset_before(span.end, edits))
         return span
+
+    def _is_new_text(self, span: Span) -> bool:
+        first, second = (self._original(Span(at, at)).start for at in (span.start, span.start + 1))
+        return first == second
 
     def _located(self, result: _Result) -> _Result:
         changes: dict[str, Any] = {"span": self._original(result.span)}

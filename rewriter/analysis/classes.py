@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from rewriter.analysis.module import Module
@@ -46,6 +46,7 @@ class Store:
 class Class:
     module: Module
     node: ast.ClassDef
+    _bases: dict[Module | None, list[Class | str]] = field(default_factory=dict, compare=False, repr=False)
 
     @classmethod
     def at(cls, module: Module, node: ast.ClassDef) -> Class:
@@ -61,6 +62,14 @@ class Class:
     @property
     def bases(self) -> list[Class | str]:
         """The project's classes, and the qualified name or else the text of any other."""
+        # A base in the file being fixed is another object after each edit.
+        current = self.module.project.current
+        if current not in self._bases:
+            self._bases.clear()
+            self._bases[current] = self._find_bases()
+        return self._bases[current]
+
+    def _find_bases(self) -> list[Class | str]:
         nodes = [
             base.value if isinstance(base, ast.Subscript) else base for base in self.node.bases
         ]

@@ -23,6 +23,8 @@ _Node = TypeVar("_Node", bound=ast.AST)
 _Located = TypeVar("_Located", bound=Located)
 # `from numpy import *` and its like bring their own versions of these.
 _OFTEN_SHADOWED = {"abs", "all", "any", "bool", "max", "min", "pow", "round", "sum"}
+# What these mean where they can only have come from a star import.
+_CONVENTIONAL = {"torch": "torch", "nn": "torch.nn", "F": "torch.nn.functional", "np": "numpy"}
 
 
 class Module:
@@ -142,7 +144,10 @@ class Module:
         """The dotted name that a bare name stands for in a scope, if it has just one."""
         owner = scope.owner(name)
         if owner is None:
-            doubtful = name in _OFTEN_SHADOWED and "*" in self.index.top.bindings
+            starred = "*" in self.index.top.bindings
+            if starred and name in _CONVENTIONAL:
+                return _CONVENTIONAL[name]
+            doubtful = starred and name in _OFTEN_SHADOWED
             return f"builtins.{name}" if hasattr(builtins, name) and not doubtful else None
         binders = [node for node in owner.bindings[name] if not self._is_import_fallback(node)]
         targets = {self.imported(n) if isinstance(n, ast.alias) else None for n in binders}
@@ -170,7 +175,7 @@ class Module:
         scope = self.scope(at)
         names = {bound_name(alias) for alias in self.nodes(ast.alias) if self._runs(alias)}
         spellings = []
-        for name in filter(None, {*names, dotted.removeprefix("builtins.")}):
+        for name in filter(None, {*names, *_CONVENTIONAL, dotted.removeprefix("builtins.")}):
             target = self.meaning(name, scope)
             if target and f"{dotted}.".startswith(f"{target}."):
                 spellings.append(name + dotted.removeprefix(target))

@@ -41,6 +41,8 @@ class Project:
         self.current: Module | None = None  # The file being fixed, with its edits so far.
         self._modules: OrderedDict[Path, Module | None] = OrderedDict()
         self._mentions: dict[str, list[Path]] = {}
+        self._current_path: Path | None = None
+        self._imports: dict[tuple[Path, str], Path | None] = {}
         self._matches: dict[str, bool] = {}
 
     def open(self, source: Source) -> Module:
@@ -48,6 +50,7 @@ class Project:
         while len(self._modules) > _CACHED_MODULES:
             self._modules.popitem(last=False)
         self.current = Module(source, self)
+        self._current_path = source.path and source.path.resolve()
         return self.current
 
     def mentioning(self, word: str) -> list[Module]:
@@ -112,38 +115,22 @@ class Project:
     def _find_module(self, importer: Module, dotted: str) -> Module | None:
         if importer.source.path is None or self.root is None:
             return None
-        here = importer.source.path.resolve().parent
-        relative = dotted.lstrip(".")
-        if level := len(dotted) - len(relative):
-            folders = [here, *here.parents][level - 1 : level]
-        elif relative.partition(".")[0] in ("torch", "numpy", "builtins"):
-            return None
-        else:
-            folders = [_above_packages(here), self.root, self.root / "src", self.root.parent]
-        for folder in folders:
-            base = folder.joinpath(*relative.split("."))
-            for path in (base / "__init__.py", Path(f"{base}.py")):
-                if path.is_relative_to(self.root) and os.path.isfile(path):  # noqa: PTH113
-                    return self._load(path)
-        return None
+        key = (importer.source.path, dotted)
+        if key not in self._imports:
+            self._imports[key] = _locate(self.root, importer.source.path.resolve().parent, dotted)
+        path = self._imports[key]
+        return self._load(path) if path else None
 
     @cached_property
     def _contents(self) -> dict[Path, bytes]:
         if self.root is None:
             return {}
-        contents = {}
-        for path in python_files(self.root) if self._deep else sorted(self.root.glob("*.py")):
-            try:
-                contents[path.resolve()] = path.read_bytes()
-            except OSError:
-                continue  # What cannot be read cannot be imported either.
-        return contents
+        paths = python_files(self.root) if self._deep else sorted(self.root.glob("*.py"))
+        return {path.resolve(): _read(path) for path in paths}
 
     def _load(self, path: Path) -> Module | None:
-        path = path.resolve()
-        current = self.current
-        if current and current.source.path and current.source.path.resolve() == path:
-            return current
+        if path == self._current_path:
+            return self.current
         if path not in self._modules:
             try:
                 self._modules[path] = Module(Source.decode(path.read_bytes(), path), self)
@@ -172,17 +159,51 @@ class Projects:
         return self._open[key].open(source)
 
 
+def _locate(root: Path, here: Path, dotted: str) -> Path | None:
+    """The file of the project that an import in the folder `here` names."""
+    relative = dotted.lstrip(".")
+    if level := len(dotted) - len(relative):
+        folders = [here, *here.parents][level - 1 : level]
+    elif relative.partition(".")[0] in ("torch", "numpy", "builtins"):
+        return None
+    else:
+        folders = [_above_packages(here), root, root / "src", root.parent]
+    for folder in folders:
+        base = folder.joinpath(*relative.split("."))
+        for path in (base / "__init__.py", Path(f"{base}.py")):
+            if path.is_relative_to(root) and os.path.isfile(path):  # noqa: PTH113
+                return path.resolve()
+    return None
+
+
 def _find_root(folder: Path) -> tuple[Path, bool]:
     """The project's folder, and whether the folders below it belong to it."""
-    for candidate in (folder, *folder.parents):
-        if candidate == Path.home() or candidate.name == "site-packages":
-            break
+    around = list(itertools.takewhile(_may_be_project, (folder, *folder.parents)))
+    for candidate in around:
         if any(os.path.lexists(candidate / mark) for mark in _ROOT_MARKS):
             return candidate, True
     above = _above_packages(folder)
-    if above == folder:  # A loose script: it may lie in a home folder, so look no deeper.
+    top = folder if above == folder else above / folder.relative_to(above).parts[0]
+    # A package needs no `__init__.py`, but then its files' imports show where it starts.
+    text = b"".join(_read(path) for path in folder.glob("*.py"))
+    starts = set(re.findall(rb"^\s*(?:from|import) (\w+)\.", text, re.MULTILINE))
+    level = max(map(len, re.findall(rb"^\s*from (\.+)", text, re.MULTILINE)), default=0)
+    named = [candidate for candidate in around if os.fsencode(candidate.name) in starts][:1]
+    packages = [*named, *around[:level][-1:], *([top] if above != folder else [])]
+    if not packages:  # A loose script: it may lie in a home folder, so look no deeper.
         return folder, False
-    return above / folder.relative_to(above).parts[0], True
+    return min(packages, key=lambda package: len(package.parts)), True
+
+
+def _may_be_project(folder: Path) -> bool:
+    return folder not in (Path.home(), folder.parent) and folder.name != "site-packages"
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes() if path.is_file() else b""
+    except OSError:
+        return b""  # What cannot be read cannot be imported either.
 
 
 def _above_packages(folder: Path) -> Path:

@@ -76,6 +76,7 @@ def _creation(record: Recorder, name: str) -> tuple[ast.stmt, str] | None:
                 and same_model
                 and not module.outside_reads(definition)
             ):
+                site.note_import(ast.unparse(factory), module.qualified(factory) or "")
                 return statement, model.id
     return None
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import re
 from dataclasses import dataclass
 
 from torch import fx
@@ -11,8 +10,10 @@ from torch import fx
 from rewriter.analysis import torch_api
 from rewriter.analysis.facts import families
 from rewriter.analysis.facts.fact import Kind, Shape
+from rewriter.analysis.facts.operators import INTEGER_OPERATORS
 from rewriter.analysis.facts.shapes import WHOLE
 from rewriter.vectorize import graph as g
+from rewriter.vectorize import hints
 from rewriter.vectorize.graph import Style, info
 from rewriter.vectorize.refusal import Refusal, quote
 from rewriter.vectorize.site import Retrace
@@ -22,12 +23,6 @@ ELEMENTWISE = frozenset({*families.UNARY, *families.BROADCASTING, g.SELECT})
 KEEP_SHAPE = frozenset({*torch_api.CASTS, *families.COPIES, *families.MOVES})
 # On integers these wrap around alike at any width, if the result is cast back in the end.
 _MODULAR = {"add", "sub", "mul", "neg", "square", g.SELECT, g.SUM_OVER, *families.COPIES}
-_MASK_WORDS = re.compile(r"mask|valid|keep|flag|bool|select|visible|^is_|^has_|_ok$", re.I)
-_SCALAR_WORDS = re.compile(
-    r"^(alpha|beta|gamma|delta|eps\w*|lr|dt|tau|sigma|lam\w*|rho|kappa|mu|k|c|p)$"
-    r"|scale|factor|rate|ratio|temp|thresh|margin|decay|momentum|coef|limit",
-    re.I,
-)
 
 
 @dataclass(frozen=True)
@@ -170,7 +165,11 @@ def _asks(record: Recorder, node: fx.Node, own: Demand) -> list[tuple[fx.Node, D
 def _learn_ranks(record: Recorder) -> None:
     """Take in the ranks without which the body would raise."""
     symbols = record.symbols
-    before = dict(symbols.ranks), dict(symbols.least_ranks)
+
+    def known() -> list[Shape]:
+        return [symbols.settled(found.declared).shape for found in record.site.operands.values()]
+
+    before = known()
     for node in record.graph.nodes:
         name = g.operation(node)
         if info(node).path or node.op == "placeholder":
@@ -192,7 +191,7 @@ def _learn_ranks(record: Recorder) -> None:
                 symbols.learn_rank(shape, 1, exact=False)
         if name == g.STORE:
             _learn_from_store(record, node)
-    if before != (symbols.ranks, symbols.least_ranks):
+    if before != known():
         raise Retrace
 
 
@@ -214,7 +213,8 @@ def _classify_operands(record: Recorder, demands: dict[fx.Node, Demand]) -> None
             continue
         loads = [u for u in node.users if g.operation(u) == g.LOAD and g.operand(u) is node]
         found.index = bool(loads) and all(_is_only_index(load) for load in loads)
-        if found.index and not _is_integer(record, node) and _hints_at_mask(record, found.syntax):
+        found.integers = any(map(_reaches_index, loads))
+        if found.integers and not _is_integer(record, node) and hints.is_mask(site, found.syntax):
             raise Refusal(f"{quote(found.syntax)} may be a mask, and not indices", found.syntax)
         if found.checked and found.kind == Kind.TENSOR:
             found.checked = not any(_shows_tensor(record, load) for load in loads)
@@ -235,32 +235,28 @@ def _meets_a_trip(record: Recorder, node: fx.Node) -> bool:
     )
 
 
-def looks_like_number(record: Recorder, text: str) -> bool:
-    found = record.site.operands[text]
-    return found.declared.numeric or bool(
-        _SCALAR_WORDS.search(re.split(r"\W+", text.strip("']"))[-1])
-    )
-
-
 def _is_only_index(node: fx.Node) -> bool:
     def as_index(user: fx.Node) -> bool:
+        if g.operation(user) in ("item", "python.int"):
+            return _is_only_index(user)
         is_access = g.operation(user) in (g.LOAD, g.STORE)
         return is_access and node not in g.nodes_in(user.args[0], user.args[2:])
 
     return bool(node.users) and all(map(as_index, node.users))
 
 
+def _reaches_index(node: fx.Node) -> bool:
+    for user in node.users:
+        name = g.operation(user)
+        if name in (g.LOAD, g.STORE) and node in g.nodes_in(user.args[1]):
+            return True
+        if name in ("item", *INTEGER_OPERATORS) and _reaches_index(user):
+            return True
+    return False
+
+
 def _is_integer(record: Recorder, node: fx.Node) -> bool:
     return record.fact(node).dtype in ("int64", "int32") or not record.fact(node).is_tensor
-
-
-def _hints_at_mask(record: Recorder, syntax: ast.expr) -> bool:
-    module, text = record.site.module, ast.unparse(syntax)
-    function = module.function(record.site.statement)
-    lines = module.source.segment(function).splitlines() if function else []
-    hint = re.compile(r"mask|bool|[<>]|[=!]=|\.(eq|ne|gt|lt|ge|le|byte|isnan)\(|~", re.I)
-    about = re.compile(rf"^\W*{re.escape(text)}\b\W*(?!\[)|#.*\b{re.escape(text)}\b")
-    return bool(_MASK_WORDS.search(text)) or any(about.search(s) and hint.search(s) for s in lines)
 
 
 def _shows_tensor(record: Recorder, load: fx.Node) -> bool:

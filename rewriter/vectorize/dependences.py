@@ -249,5 +249,6 @@ def _may_hold_storage(record: Recorder, node: fx.Node, written: fx.Node) -> bool
     fact, target = info(node).fact, info(written).fact
     if fact.is_number or fact.numeric or not (fact.kind & fact.kind.SHAPED or fact.layer):
         return False
-    # Views keep the dtype, so integers that serve as indices are no part of a floating tensor.
-    return not (target.is_floating and record.site.operands[info(node).spelling].index)
+    # Views keep the dtype, so integers are no part of a floating tensor.
+    integers = record.site.operands[info(node).spelling].integers or fact.dtype in ("int64", "bool")
+    return not (target.is_floating and integers)

@@ -15,6 +15,7 @@ from rewriter.vectorize.site import Site
 
 _SHORT = 22  # An expression up to this long is as easy to read twice as a new name is.
 _LONGEST_LAMBDA = 60
+_RESHAPING = (g.LOAD, "view", "reshape", "to", "t", "transpose", "movedim")
 _FUNCTION_WIDTH = 76
 
 
@@ -69,7 +70,9 @@ class _Writer:
         return [user for user in node.users if user in self._position]
 
     def _name(self, node: fx.Node) -> None:
-        self._names[node] = info(node).name or info(node).hint or "value"
+        source = node.args[0] if node.args and g.operation(node) in _RESHAPING else None
+        inherited = info(source).name if isinstance(source, fx.Node) else ""
+        self._names[node] = info(node).name or inherited or info(node).hint or "value"
 
     def _needs_name(self, node: fx.Node) -> bool:
         if info(node).style == Style.DEFINITION:
@@ -84,16 +87,11 @@ class _Writer:
     def _is_cheap(self, node: fx.Node) -> bool:
         if node.op == "placeholder" or node in self._names:
             return True
-        is_view = g.operation(node) == g.LOAD and not any(
-            isinstance(i, fx.Node) and i.op != "placeholder" for i in g.indices(node)
-        )
-        looks = info(node).style == Style.ATTRIBUTE or g.operation(node) in (
-            "dim",
-            "python.len",
-            "size",
-        )
-        short = len(render(node, self._names)) <= _SHORT
-        return (looks or (is_view and short)) and self._is_cheap(g.operand(node))
+        sources, name = node.all_input_nodes, g.operation(node)
+        looks = info(node).style == Style.ATTRIBUTE or name in ("dim", "python.len", "size")
+        is_view = name == g.LOAD and all(not isinstance(i, fx.Node) or i.op == "placeholder" for i in g.indices(node))
+        short = (is_view or info(node).fact.is_number) and len(render(node, self._names)) <= _SHORT
+        return (looks or short) and all(map(self._is_cheap, sources))
 
     def _statements_using(self, node: fx.Node) -> set[fx.Node]:
         """The statements whose text mentions a value."""
@@ -118,27 +116,26 @@ class _Writer:
 
     def _shorten(self, statement: fx.Node) -> None:
         """Give parts of a long statement names: operands first, since those have good ones."""
-        while len(self._text(statement)) + 4 * len(info(statement).path) > self._width:
+        room = self._width - 4 * len(info(statement).path)
+        while len(self._text(statement)) > room:
             whole = statement.args[-1] if is_effect(statement) else None
             lengths = {
                 part: len(render(part, self._names))
                 for part in self._inlined(statement)
-                if info(part).path == info(statement).path[: len(info(part).path)]
-                and not self._is_target(part, statement)
+                if part is not whole and not self._is_target(part, statement)
+                and info(part).path == info(statement).path[: len(info(part).path)]
             }
-            fitting = {part: n for part, n in lengths.items() if _SHORT < n and part is not whole}
-            best = max(
-                fitting,
-                key=lambda part: (
-                    bool(info(part).hint),
-                    fitting[part] < self._width - 20,
-                    fitting[part],
-                ),
-                default=None,
-            )
-            if best is None:
+            parts = [part for part, length in lengths.items() if length > _SHORT]
+            # Without a good name for any part, a line of its own for the value reads better.
+            nameless = not any(info(part).hint for part in parts)
+            if not parts or (nameless and len(self._value(statement)) + 4 <= room):
                 return
-            self._name(best)
+            self._name(max(parts, key=lambda p: (lengths[p] < room - 16, bool(info(p).hint), lengths[p])))
+
+    def _value(self, statement: fx.Node) -> str:
+        if info(statement).style == Style.STATEMENT:
+            return render_reference(statement.args[-1], self._names)
+        return render(statement, self._names)
 
     def _is_target(self, part: fx.Node, statement: fx.Node) -> bool:
         return is_effect(statement) and len(statement.args) > 1 and part is statement.args[0]
@@ -147,16 +144,14 @@ class _Writer:
         """A name of the loop's is used again once its earlier value is no longer needed."""
         busy_until: dict[str, int] = dict.fromkeys(self._reserved, len(self._nodes))
         for node in sorted(self._names, key=self._position.__getitem__):
-            wish = self._names[node]
+            wish, position = self._names[node], self._position[node]
             is_own = wish in self._site.loop_names or wish == info(node).name
-            if not is_own or busy_until.get(wish, 0) > self._position[node]:
-                wish = self._site.new_name(
-                    *([f"{wish}_all", wish] if is_own and wish in self._reserved else [wish])
-                )
+            # Any other name passes only from a value to the one that is made from it.
+            if not (busy_until.get(wish, 0) <= position if is_own else busy_until.get(wish) == position):
+                wish = self._site.new_name(*([f"{wish}s", f"all_{wish}"] if wish in self._reserved else [wish]))
             self._names[node] = wish
-            busy_until[wish] = max(
-                (self._position[user] for user in self._statements_using(node)), default=0
-            )
+            users = self._statements_using(node)
+            busy_until[wish] = max((self._position[user] for user in users), default=0)
 
     def _text(self, node: fx.Node) -> str:
         if info(node).style == Style.DEFINITION:
@@ -177,11 +172,18 @@ class _Writer:
                 else (0, 0)
             )
             if details.style == Style.DEFINITION:
+                lines += [Line("")] * bool(lines and not lines[-1].text.endswith(":"))
                 lines.append(Line(indent + self._text(node)))
                 lines += [Line(f"{indent}\t{text}") for text in details.lines[1:]] + [Line("")]
             else:
-                lines.append(Line(indent + self._text(node), *where))
+                lines += [Line(indent + text, *where) for text in self._wrapped(node)]
         return lines
+
+    def _wrapped(self, node: fx.Node) -> list[str]:
+        text, value = self._text(node), self._value(node)
+        if len(text) + 4 * len(info(node).path) <= self._width or text == value:
+            return [text]
+        return [text.removesuffix(value) + "(", f"\t{value}", ")"]
 
     def _headers(self, before: Path, after: Path) -> list[Line]:
         lines = []

@@ -61,6 +61,11 @@ class Axis:
     def size(self) -> Size | fx.Node:
         return self.length or self.count
 
+    @property
+    def size_in_shape(self) -> Size | int:
+        """For a shape whose other sizes are given."""
+        return -1 if self.length else self.count
+
     def __repr__(self) -> str:
         return self.name
 
@@ -71,6 +76,7 @@ class Test:
 
     node: fx.Node
     holds: bool = True
+    protects: bool = True  # Whether indices may be out of range where it fails.
 
 
 Path = tuple[Test, ...]

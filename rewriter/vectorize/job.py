@@ -46,7 +46,7 @@ def _input(site: Site, found: Operand) -> Input:
     if found.rank is not None and not site.bold:
         kind = found.kind
     private = fact.is_tensor and is_private(site.facts, found.syntax, site.statement)
-    return _described(site, fact, kind, found.index, private, found.tied_device)
+    return _described(site, fact, kind, found.integers, private, found.tied_device)
 
 
 def _described(

@@ -15,10 +15,9 @@ def grows(record: Recorder, node: fx.Node) -> bool:
     name, axes = g.operation(node), info(node).axes
     if not axes or name in (g.LOAD, g.COUNTER, g.SUM_OVER) or not _keeps_size(record, node):
         return False
-    sources = node.all_input_nodes
-    if any(grows(record, source) for source in sources):
-        return True
-    if name in ("outer", "ger"):
+    # A mask over the positions of a dim is no larger than the tensor that has the dim.
+    sources = [source for source in node.all_input_nodes if g.operation(source) != "arange"]
+    if name in ("outer", "ger") or any(grows(record, source) for source in sources):
         return True
     whole = [_rank(record, source) for source in sources if info(source).axes == axes]
     partial = [_rank(record, source) for source in sources if info(source).axes != axes]

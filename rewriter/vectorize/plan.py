@@ -15,7 +15,7 @@ from rewriter.analysis.facts.fact import Kind
 from rewriter.analysis.facts.shapes import WHOLE
 from rewriter.analysis.facts.sizes import product
 from rewriter.analysis.module import Module
-from rewriter.vectorize import demands, dependences
+from rewriter.vectorize import demands, dependences, hints
 from rewriter.vectorize import graph as g
 from rewriter.vectorize.batch.code import Code
 from rewriter.vectorize.batch.walk import batch
@@ -48,24 +48,24 @@ def make_plan(module: Module, region: Region, bold: bool) -> Plan:
     """Raises `Refusal`. `bold` allows facts that only an `assert` can vouch for."""
     guarded: Plan | None = None
     reason: Refusal | None = None
-    for with_ranks, may_map in ((False, False), (False, True), (True, False), (True, True)):
-        if guarded and may_map and not with_ranks:
+    for likely, may_map in ((False, False), (False, True), (True, False), (True, True)):
+        if guarded and may_map and not likely:
             continue
         try:
-            plan = _attempt(Site(module, region.statement, bold, may_map), region, with_ranks)
+            plan = _attempt(Site(module, region.statement, bold, may_map, likely), region)
         except NeedsFacts as error:
             reason = reason or error
             continue
-        if with_ranks or not plan.checks.facts:
+        if likely or not plan.checks.facts:
             return plan
         guarded = guarded or plan
     if guarded:
         return guarded
     assert reason is not None
-    raise Refusal(f"{reason}; unpacking a shape or an annotation may show it", reason.at)
+    raise Refusal(f"{reason}; an annotation, an assert or unpacking a shape can show more", reason.at)
 
 
-def _attempt(site: Site, region: Region, with_ranks: bool) -> Plan:
+def _attempt(site: Site, region: Region) -> Plan:
     site.loop_names = frozenset(_own_names(site, region))
     while True:  # Each `Retrace` narrows a type or a rank, so this ends.
         site.begin()
@@ -74,12 +74,14 @@ def _attempt(site: Site, region: Region, with_ranks: bool) -> Plan:
             record = trace(site, region, name)
             asked = demands.analyse(record)
             _require_worthwhile(record, asked)
-            if with_ranks and site.has_checks:
+            if site.likely and site.has_checks:
                 _assume_likely_ranks(record, asked)
             dependences.check(record)
             code = batch(record, asked)
         except Retrace:
             continue
+        if site.assumptions and not site.has_checks:
+            raise NeedsFacts(f"the source does not show that `{next(iter(site.assumptions))}`")
         simplify(code)
         plan = Plan(site, region, code, checks_for(record), name)
         if not plan.checks.trips and (site.bold or not plan.checks.facts):
@@ -143,7 +145,8 @@ def _suggests_tensor(
     """A check is worth writing only where it is likely to pass."""
     operands = record.site.operands
     found = operands[info(g.operand(access)).spelling]
-    if len(g.indices(access)) > 1 or asked[access].single or found.index:
+    is_iterated = not isinstance(info(access).syntax, ast.Subscript)
+    if len(g.indices(access)) > 1 or (not is_iterated and (asked[access].single or found.index)):
         return True
 
     def is_tensor(node: fx.Node) -> bool:
@@ -169,9 +172,13 @@ def _assume_likely_ranks(record: Recorder, asked: dict[fx.Node, demands.Demand])
             or record.fact(node).shape.rank is not None
         ):
             continue
-        scalar = all(record.fact(index).within(WHOLE) for index in g.indices(node))
+        text, used = info(g.operand(node)).spelling, g.indices(node)
+        scalar = all(record.fact(index).within(WHOLE) for index in used)
+        rank = hints.documented_rank(site, found.syntax)
         if scalar and (asked[node].rank == 0 or found.index) and not record.fact(node).shape.dims:
-            site.assume_rank(info(g.operand(node)).spelling, len(g.indices(node)))
+            rank = len(used) if asked[node].rank == 0 or rank is None else rank
+        if rank is not None and rank >= len(record.fact(node.args[0]).shape.dims):
+            site.assume_rank(text, rank)
             learnt = True
     if learnt:
         raise Retrace

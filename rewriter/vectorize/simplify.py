@@ -62,7 +62,7 @@ def _merge_subscripts(code: Code, node: fx.Node, inner: fx.Node) -> fx.Node | No
         isinstance(i, slice) or (isinstance(i, fx.Node) and info(i).spelling.lstrip("-").isdigit())
         for i in first
     )
-    if not _is_private(inner) or not plain or not _adds_dims_only(second):
+    if info(inner).name or not plain or not _adds_dims_only(second):
         return None
     merged: list[Any] = []
     for index in second:

@@ -10,7 +10,7 @@ from rewriter.analysis.facts.fact import Fact, Kind
 from rewriter.analysis.facts.infer import Facts
 from rewriter.analysis.facts.sizes import Size, never_negative
 from rewriter.analysis.module import Module
-from rewriter.vectorize.refusal import Refusal
+from rewriter.vectorize.refusal import NeedsFacts, Refusal
 
 
 class Retrace(Exception):
@@ -27,6 +27,7 @@ class Operand:
     checked: bool = False  # A run-time check has to establish `kind`.
     rank: int | None = None  # A rank that a run-time check has to establish.
     index: bool = False  # Its elements serve only as indices.
+    integers: bool = False  # Its elements go into an index with no cast, so they are integers.
     converted: bool = False  # It may be a numpy array, so the rewrite makes a tensor of it.
     tied_device: str = ""  # Where it is, should it be a tensor.
 
@@ -38,6 +39,7 @@ class Site:
     # Whether any likely fact may be assumed, where the default allows only types.
     bold: bool = False
     may_map: bool = True  # Whether `torch.vmap` may stand in where broadcasting needs more facts.
+    likely: bool = False  # Whether likely facts may join a type check that is needed anyway.
     loop_names: frozenset[str] = frozenset()  # The loop's own variables, which are free for reuse.
     operands: dict[str, Operand] = field(default_factory=dict)
     assumptions: dict[str, Size] = field(
@@ -78,6 +80,17 @@ class Site:
         found = self.operands[text]
         return text, self.symbols.settled(replace(found.declared, kind=found.kind))
 
+    def variable_holding(self, size: Size) -> ast.Name | None:
+        """A local variable that the user already has for a size."""
+        flow = self.module.flow(self.statement)
+        for name, version in flow.reads.items():
+            current = version is not None and version is flow.version(name.id, self.statement)
+            if current and name.id not in self.loop_names and name.lineno <= self.statement.lineno:
+                fact = self.facts.of(name)
+                if fact.kind == Kind.INT and fact.value == size:
+                    return name
+        return None
+
     def setting(self, test: ast.expr) -> tuple[str, Fact]:
         """A test that does not vary and is taken whole, as a bool."""
         text, fact = ast.unparse(test), Fact(Kind.BOOL)
@@ -87,7 +100,7 @@ class Site:
 
     @property
     def has_checks(self) -> bool:
-        return self.bold or any(found.checked or found.rank for found in self.operands.values())
+        return self.bold or any(found.checked for found in self.operands.values())
 
     def narrow(self, text: str, kind: Kind, checked: bool) -> None:
         """Take an operand to be of a type, and trace again."""
@@ -121,8 +134,8 @@ class Site:
         """Insist that a size be at least 0. Unless that is shown, it is an unsafe assumption."""
         if self.proves(size):
             return
-        if not self.bold or any(str(atom).startswith("#") for atom in size.atoms()):
-            raise Refusal(f"the source does not show that `{condition}`; an assert would", at)
+        if not (self.bold or self.likely) or any(str(atom).startswith("#") for atom in size.atoms()):
+            raise NeedsFacts(f"the source does not show that `{condition}`", at)
         self.assumptions[condition] = self.meaning(size)
 
     def new_name(self, *wishes: str) -> str:
@@ -130,6 +143,10 @@ class Site:
         name = next(n for n in itertools.chain(wishes, numbered) if n not in self._taken)
         self._taken.add(name)
         return name
+
+    def is_free(self, name: str) -> bool:
+        """Whether a name hides none of the user's."""
+        return name in self.loop_names or name not in self._visible
 
     def define(self, size: Size, *wishes: str) -> Size:
         """Give a long bound a name."""

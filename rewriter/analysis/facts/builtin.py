@@ -114,6 +114,13 @@ def as_receiver(fact: Fact, method: str) -> Fact | None:
     return replace(fact, kind=Kind.TENSOR) if shows or fact.is_tensor else None
 
 
+def array_method(receiver: Fact, method: str, symbols: Symbols) -> Fact | None:
+    """What a method gives that tensors and numpy arrays both have, with one meaning."""
+    if method not in ("flatten", "ravel") or not receiver.kind & Kind.SHAPED:
+        return None
+    return replace(symbols.unknown(receiver.kind & Kind.SHAPED), shape=symbols.shape(1))
+
+
 def with_hidden_arguments(name: str | None, receiver: Fact | None, symbols: Symbols) -> Fact | None:
     """The result of a torch call whose arguments are behind `*` or `**`."""
     if name and name.removeprefix("new_") in torch_api.SIZED_FACTORIES:

@@ -166,6 +166,10 @@ class Evidence:
     def _call(self, call: ast.Call) -> Iterator[tuple[ast.expr, Clue]]:
         dotted = self._module.qualified(call.func)
         arguments = list(call.args)
+        keywords = {keyword.arg: keyword.value for keyword in call.keywords}
+        match keywords.get("dtype"):
+            case ast.Attribute(value=source, attr="dtype") if (dotted or "").startswith("torch."):
+                yield source, Clue(Kind.TENSOR)  # torch takes no dtype of numpy's.
         if dotted == "builtins.range":
             yield from ((argument, Clue(Kind.INT)) for argument in arguments)
         name = families.operator_name(dotted) if dotted else None
@@ -174,9 +178,8 @@ class Evidence:
             if len(arguments) == 1:
                 yield arguments[0], Clue(Kind.TENSOR, layer=call.func)
             takes_sizes = len(arguments) > 1 or (arguments and _constant(arguments[0]) == -1)
-            if name in torch_api.TENSOR_ONLY_METHODS - _MODULE_METHODS or (
-                name == "view" and takes_sizes
-            ):
+            by_arguments = (name == "view" and takes_sizes) or (name in families.REDUCTIONS and keywords.keys() & {"dim", "keepdim"})
+            if by_arguments or name in torch_api.TENSOR_ONLY_METHODS - _MODULE_METHODS:
                 yield receiver, Clue(Kind.TENSOR)
                 arguments.insert(0, receiver)
             elif name not in torch_api.NEW_FACTORIES:

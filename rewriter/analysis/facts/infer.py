@@ -51,6 +51,7 @@ class Facts:
             fact = self._evaluate(node) if self._nesting < _MAX_NESTING else self.symbols.unknown()
             self._nesting -= 1
             if self._reshapes_in_place and fact.kind & Kind.TENSOR:
+                fact = self._refined(fact, key, ranks=False) if key else fact
                 return replace(fact, shape=self.symbols.shape(), contiguous=False, squeezed=False)
             self._known[key or node] = self._refined(fact, key) if key else fact
         return self.symbols.settled(self._known[key or node])
@@ -96,12 +97,14 @@ class Facts:
             )
         return isinstance(node, ast.Name)
 
-    def _refined(self, fact: Fact, key: tuple[object, ...]) -> Fact:
+    def _refined(self, fact: Fact, key: tuple[object, ...], ranks: bool = True) -> Fact:
         for clue in self._evidence.clues.get(key, ()):
             if clue.layer and not _takes_tensors(self.of(clue.layer).layer):
                 continue
             if fact.kind & clue.kind:
                 fact = replace(fact, kind=fact.kind & clue.kind)
+            if not ranks:
+                continue
             if clue.rank is not None:
                 self.symbols.learn_rank(fact.shape, clue.rank)
             self.symbols.learn_rank(fact.shape, clue.least_rank, exact=False)
@@ -322,6 +325,9 @@ class Facts:
         if not dotted and isinstance(function, ast.Attribute):
             receiver = builtin.as_receiver(self.of(function.value), function.attr)
             name = function.attr if receiver else None
+            bare = not (receiver or call.args or call.keywords)
+            if bare and (found := builtin.array_method(self.of(function.value), function.attr, symbols)):
+                return found
         if arguments is None or len(keywords) < len(call.keywords):
             return builtin.with_hidden_arguments(name, receiver, symbols)
         if name:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -94,12 +93,17 @@ class Size:
         """The quotient, where the divisor is one term and goes into every term."""
         if len(divisor.terms) != 1:
             return None
-        atoms, number = Counter(divisor.terms[0][0]), divisor.terms[0][1]
-        if any(factor % number or atoms - Counter(product) for product, factor in self.terms):
-            return None
-        return Size._sum(
-            (tuple((Counter(p) - atoms).elements()), f // number) for p, f in self.terms
-        )
+        (atoms, number), quotient = divisor.terms[0], []
+        for product, factor in self.terms:
+            rest = list(product)
+            for atom in atoms:
+                if atom not in rest:
+                    return None
+                rest.remove(atom)
+            if factor % number:
+                return None
+            quotient.append((tuple(rest), factor // number))
+        return Size._sum(quotient)
 
     @property
     def offset(self) -> int:

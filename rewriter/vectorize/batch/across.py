@@ -25,7 +25,7 @@ from rewriter.vectorize.batch.layout import (
     own_dims,
 )
 from rewriter.vectorize.batch.promotion import dtype_source
-from rewriter.vectorize.graph import Axis, info
+from rewriter.vectorize.graph import Axis, Style, info
 from rewriter.vectorize.memory import grows
 from rewriter.vectorize.refusal import NeedsFacts, Refusal, quote
 
@@ -246,11 +246,16 @@ def _concatenated(
 def _tensor(batcher: Batcher, node: fx.Node, value: Value, outer: list[Axis]) -> Value:
     code, fact = batcher.code, batcher.fact(node)
     keywords = dict(batcher.fixed(node.kwargs))
-    if "dtype" not in keywords and fact.dtype == "default":
-        keywords["dtype"] = code.function("torch.get_default_dtype")
-    if "device" not in keywords:
-        value = batcher.places.moved(value, "default")
-    made = code.method("to", value.code, **keywords) if keywords else value.code
+    in_place = "device" not in keywords and batcher.places.name(value.device) == "default"
+    if in_place and fact.dtype != "default":
+        made = code.method("to", value.code, keywords["dtype"]) if keywords else value.code
+    else:  # A new tensor has the default dtype and device, whatever they have been set to.
+        if fact.dtype in ("int64", "bool") and "dtype" not in keywords:
+            keywords["dtype"] = code.constant(f"torch.{fact.dtype}")
+        if "dtype" in keywords and info(keywords["dtype"]).spelling.endswith("get_default_dtype()"):
+            del keywords["dtype"]
+        blank = code.function("torch.empty", *(axis.size for axis in value.axes), **keywords)
+        made = code.add("filled", Style.METHOD, "copy_", [blank, value.code])
     return Value(made, (*outer, *own_dims(fact.shape)), fact, fact.device)
 
 

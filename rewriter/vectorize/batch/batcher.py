@@ -58,14 +58,16 @@ class Batcher:
             outer, self.near = self.near, near
             try:
                 with self.at(node):
-                    found = self._inherited(node) or self._by_rule(node)
+                    inherited = self._inherited(node)
+                    found = inherited or self._by_rule(node)
             finally:
                 self.near = outer
             self.values[key] = found
             self.places.note(found)
             details = info(found.code)
             if found.code.op != "placeholder" and not details.name:
-                details.name, details.hint = info(node).name, info(node).hint or details.hint
+                details.name = "" if inherited else info(node).name
+                details.hint = info(node).hint or details.hint
         return self.values[key]
 
     @contextmanager
@@ -111,6 +113,7 @@ class Batcher:
         whole = leading(self.code, whole, [*axes, *(a for a in whole.axes if a not in axes)])
         picks = [self.places.moved(self.picks[axis], whole.device).code for axis in axes]
         part = self.code.subscript(whole.code, picks)
+        info(part).hint = info(node).name or info(node).hint
         return whole.with_code(part, (self.picked, *whole.layout[len(axes) :]))
 
     def is_placeless(self, node: fx.Node) -> bool:
@@ -139,7 +142,7 @@ class Batcher:
     def flattened(self, value: Value, rank: int) -> Value:
         """For a value with no more dims than `rank`, 0 or 1, leading sizes of 1 aside."""
         value = leading(self.code, value)
-        sizes = [axis.size for axis in value.axes] + [-1] * rank
+        sizes = [axis.size if rank else axis.size_in_shape for axis in value.axes] + [-1] * rank
         if rank:
             self.site.needs_trips.update(value.axes)
         flat = self.code.method("reshape", value.code, *(sizes or [()]))
@@ -165,8 +168,10 @@ def unchanged(batcher: Batcher, node: fx.Node) -> Value:
         if fact.item and is_number_list(fact):
             name = "float64" if fact.item.kind & fact.kind.FLOAT else "int64"
             dtype["dtype"] = batcher.code.constant(f"torch.{name}")
-        place = batcher.places.keyword(batcher.near)
+        place = batcher.places.keyword(batcher.near) if dtype else {"device": batcher.places.device(batcher.near)}
         code = batcher.code.function("torch.as_tensor", code, **dtype, **place)
         info(code).hint = f"{info(node).spelling.rpartition('.')[2]}_tensor"
         return Value(code, (ITEM,) if dtype else own_dims(fact.shape), fact, batcher.near)
+    if code.op != "placeholder":
+        info(code).fact = fact
     return Value(code, () if fact.is_number else own_dims(fact.shape), fact, fact.device)

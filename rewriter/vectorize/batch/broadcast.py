@@ -10,9 +10,9 @@ from torch import fx
 from rewriter.analysis.facts.fact import Kind
 from rewriter.analysis.facts.shapes import WHOLE
 from rewriter.vectorize import graph as g
+from rewriter.vectorize import hints
 from rewriter.vectorize.batch.batcher import Batcher
 from rewriter.vectorize.batch.layout import ITEM, REST, Layout, Value, aligned
-from rewriter.vectorize.demands import looks_like_number
 from rewriter.vectorize.graph import info
 from rewriter.vectorize.refusal import NeedsFacts, quote
 
@@ -70,8 +70,8 @@ def _common_layout(batcher: Batcher, values: Sequence[Value]) -> Layout | None:
     axes = [axis for axis in batcher.order if any(axis in value.axes for value in values)]
     for value in shaped:  # An operand that has everything in a good order can stay as it is.
         whole = value.rank is None or value.rank == len(own)
-        alone = all(other.layout in ((), value.layout) for other in values)
-        if whole and list(value.axes) == axes and (value.rank is not None or alone):
+        alone = all(other.rank == 0 or other.layout == value.layout for other in values)
+        if whole and list(value.axes) == axes and (value.rank is not None or (alone and value.layout[-1] is REST)):
             return value.layout
     return (*axes, *own)
 
@@ -102,7 +102,7 @@ def _covers(value: Value, rank: int | None, same_shape: bool) -> bool:
 def _pick_a_type(batcher: Batcher, source: fx.Node) -> None:
     """A check that an operand is a plain number gives simpler code than allowing for any rank."""
     for text in batcher.record.unknown_operands(source):
-        if batcher.site.has_checks and looks_like_number(batcher.record, text):
+        if batcher.site.has_checks and hints.is_number(batcher.site, text):
             batcher.site.narrow(text, WHOLE, checked=True)
 
 

@@ -41,6 +41,8 @@ def varying(path: Path) -> Path:
 
 def is_in_bounds(batcher: Batcher, access: fx.Node) -> bool:
     """Whether a load or store stays inside its tensor on all trips, whatever the conditions."""
+    if not any(test.protects for test in varying(info(access).path)):
+        return True
     site, shape = batcher.site, batcher.fact(access.args[0]).shape
     indices = [index for index in g.indices(access) if index is not None]
     for position, index in enumerate(indices):
@@ -101,7 +103,7 @@ def mask_for(batcher: Batcher, tests: Path, near: str = "") -> Value:
     for other in others:
         first = code.operator("bitwise_and", first, other)
     if first.op != "placeholder":
-        info(first).hint = "selected"
+        info(first).hint = "selected" if tests[-1].holds else "others"
     return Value(first, layout, Fact(Kind.BOOL), device)
 
 
@@ -134,16 +136,19 @@ def picking(batcher: Batcher, mask: Value) -> Batcher:
     """A batcher for the trips that a mask picks, in the order in which the loop takes them."""
     code = batcher.code
     mask = leading(code, mask, [axis for axis in batcher.order if axis in mask.axes])
-    found = code.method("nonzero", mask.code)
-    info(found).hint = "picked"
-    picked = Axis("picked", "#picked", ZERO, length=code.function("builtins.len", found))
-    picks = {}
-    for position, axis in enumerate(mask.axes):
-        column = code.subscript(found, [slice(None), position])
-        info(column).hint = axis.name
-        if len(mask.axes) == 1:
-            picked.length = code.function("builtins.len", column)
-        picks[axis] = Value(column, (picked,), Fact(Kind.INT), mask.device)
+    picked = Axis("picked", "#picked", ZERO)
+    picked.length = code.function("builtins.int", code.method("sum", mask.code))
+    if mask.axes == (batcher.picked,):  # Among trips that were picked before, the mask will do.
+        picks = {mask.axes[0]: replace(mask, layout=(picked,))}
+    else:
+        found = code.method("nonzero", mask.code)
+        info(found).hint, picks = "picked", {}
+        for position, axis in enumerate(mask.axes):
+            column = code.subscript(found, [slice(None), position])
+            info(column).hint = axis.name
+            if len(mask.axes) > 1 and axis.name in batcher.site.loop_names:
+                info(column).name = axis.name
+            picks[axis] = Value(column, (picked,), Fact(Kind.INT), mask.device)
     first = batcher.order.index(mask.axes[0])
     order = [*batcher.order[:first], picked, *batcher.order[first:]]
     return replace(

@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import fx
 
-from rewriter.analysis.facts.fact import Fact, Shape
+from rewriter.analysis.facts.fact import Fact, Kind, Shape
 from rewriter.vectorize.batch.code import Code
 from rewriter.vectorize.graph import Axis, info
 from rewriter.vectorize.refusal import NeedsFacts
@@ -179,11 +179,12 @@ def _spread(code: Code, value: Value, layout: Layout, rest: fx.Node | None) -> V
     if value.rank != 0 or rest is None or after:
         raise NeedsFacts("the ranks of two operands are not known")
     ordered = arranged(code, value, tuple(label for label in before if label in value.axes))
-    sizes = [
-        label.size if isinstance(label, Axis) and label in value.axes else 1 for label in before
+    sizes = [label.size_in_shape if isinstance(label, Axis) and label in value.axes else 1 for label in before
     ]
     # A list, since TorchScript cannot multiply a tuple.
-    shape = code.operator("add", sizes, code.operator("mul", [1], rest))
+    ones = code.operator("mul", [1], rest)
+    info(ones).fact = info(rest).fact = Fact(Kind.INT)  # As cheap to repeat as a number is.
+    shape = code.operator("add", sizes, ones)
     info(shape).hint = "shape"
     _require_unpadded(value)
     return ordered.with_code(code.method("view", ordered.code, shape), layout)

@@ -7,15 +7,16 @@ from typing import Any
 
 from torch import fx
 
+from rewriter.analysis.facts import families
 from rewriter.analysis.facts.fact import Kind
 from rewriter.analysis.facts.shapes import WHOLE
 from rewriter.vectorize import graph as g
+from rewriter.vectorize import hints
 from rewriter.vectorize.batch import numbers
 from rewriter.vectorize.batch.batcher import Batcher
 from rewriter.vectorize.batch.code import Code
 from rewriter.vectorize.batch.layout import Value, leading, own_dims
 from rewriter.vectorize.batch.promotion import number_dtype
-from rewriter.vectorize.demands import looks_like_number
 from rewriter.vectorize.emit import function_body
 from rewriter.vectorize.graph import Axis, Info, Style, info
 from rewriter.vectorize.memory import shrinks_growth
@@ -44,17 +45,14 @@ def can_map(batcher: Batcher, node: fx.Node) -> bool:
             i for i in g.indices(node) if isinstance(i, fx.Node) and not batcher.fact(i).is_number
         ]
         return bool(info(g.operand(node)).axes) and not g.axes_of(node.args[1]) and not picks
-    if fact.is_number:  # A size is a plain int inside the function.
+    if fact.is_number:
         sources = [source for source in node.all_input_nodes if info(source).axes]
-        from_sizes = sources and all(
-            batcher.fact(s).kind in Kind.NUMBER | Kind.LIST and can_map(batcher, s) for s in sources
-        )
-        return name in (*QUERIES, "python.len") or bool(from_sizes)
-    varying = [
-        s
-        for s in node.all_input_nodes
-        if info(s).axes and batcher.fact(s).is_number and not can_map(batcher, s)
-    ]
+        if name in (*QUERIES, "python.len"):  # A size is a plain int inside the function.
+            return True
+        doubles = all(batcher.fact(part).kind == Kind.FLOAT for part in (node, *sources))
+        on_doubles = doubles and info(node).style == Style.OPERATOR and name != g.SELECT
+        return bool(sources) and (on_doubles or all(_is_size(batcher, source) for source in sources))
+    varying = [source for source in node.all_input_nodes if _is_held_number(batcher, source)]
     if varying and info(node).style != Style.OPERATOR:
         return False
     return name in _MAPPED and all(
@@ -62,6 +60,18 @@ def can_map(batcher: Batcher, node: fx.Node) -> bool:
         for part in info(node).body
         if info(part).axes and part not in node.all_input_nodes
     )
+
+
+def _is_size(batcher: Batcher, node: fx.Node) -> bool:
+    plain = batcher.fact(node).within(Kind.NUMBER | Kind.LIST) and not _is_held_number(batcher, node)
+    return plain and can_map(batcher, node)
+
+
+def _is_held_number(batcher: Batcher, node: fx.Node) -> bool:
+    """Whether a number of Python's is a tensor inside the function."""
+    if not info(node).axes or not batcher.fact(node).is_number or g.operation(node) in (*QUERIES, "python.len"):
+        return False
+    return not can_map(batcher, node) or any(_is_held_number(batcher, s) for s in node.all_input_nodes)
 
 
 def fallback(batcher: Batcher, node: fx.Node) -> Value | None:
@@ -154,7 +164,7 @@ def _placed(
             else:
                 batcher.site.narrow(
                     text,
-                    WHOLE if looks_like_number(batcher.record, text) else Kind.TENSOR,
+                    WHOLE if hints.is_number(batcher.site, text) else Kind.TENSOR,
                     checked=True,
                 )
     devices = list(dict.fromkeys(places.name(value.device) for value in tensors))
@@ -162,7 +172,7 @@ def _placed(
     device = places.common(tensors, exact=root in batcher.observed)
     if len(devices) > 1 and len(solid) > 1:
         device = places.off_cpu(devices)
-    values = [batcher.value(node, device) for node in inputs]
+    values = [batcher.value(node, device)    for node in inputs]
     if any(value.padded for value in values):
         raise NeedsFacts("the rank of an operand is not known")
     return [replace(places.moved(value, device), device=device) for value in values]
@@ -180,11 +190,9 @@ def _definition(
     if g.operation(root) == g.HELPER and list(root.args) == inputs and not root.kwargs:
         return batcher.code.text(info(root).spelling)
     inner = Code(site)
-    names = [_parameter(batcher, node) for node in inputs]
-    names = [
-        site.new_name(name) if names.count(name) > 1 or name not in site.loop_names else name
-        for name in names
-    ]
+    names: list[str] = []
+    for wish in (_parameter(batcher, node) for node in inputs):
+        names.append(wish if site.is_free(wish) and wish not in names else site.new_name(f"{wish}_2"))
     made = {node: inner.text(name) for node, name in zip(inputs, names, strict=True)}
 
     def copy(node: fx.Node) -> fx.Node:
@@ -196,7 +204,8 @@ def _definition(
                 )
             arguments = list(fx.node.map_arg(node.args, copy))
             for position, source in enumerate(node.args):
-                if source in inputs and batcher.fact(source).is_number and len(arguments) == 2:
+                held = isinstance(source, fx.Node) and _is_held_number(batcher, source)
+                if held and batcher.fact(node).is_tensor and not _only_rounds(batcher, node, source):
                     other = 1 - position
                     assert isinstance(source, fx.Node)
                     fact = batcher.fact(node.args[other])
@@ -231,13 +240,22 @@ def _definition(
     return g.add(batcher.code.graph, "function", details)
 
 
+def _only_rounds(batcher: Batcher, node: fx.Node, number: Any) -> bool:
+    """A double with no dims can only widen a result that is cast in the end anyway."""
+    compares = g.operation(node) in families.COMPARISONS
+    return batcher.fact(number).kind == Kind.FLOAT and not compares and not batcher.demands[node].dtype_matters
+
+
 def _parameter(batcher: Batcher, node: fx.Node) -> str:
     if own := info(node).name or info(node).hint:
         return own
     base = info(g.operand(node)) if g.operation(node) == g.LOAD else None
+    shift = sum(size.offset for size in map(batcher.record.size, g.indices(node) if base else ()) if size)
     name = base.name or base.spelling.rpartition(".")[2] if base else ""
     axes = [axis.name for axis in batcher.record.axes if axis in info(node).axes]
-    return f"{name}_{''.join(axes)}" if name.isidentifier() else "value"
+    starts = sum(axis.start.offset for axis in info(node).axes)
+    suffix = "".join(axes) if shift == starts else "next" if shift > starts else "prev"
+    return f"{name}_{suffix}" if name.isidentifier() else "value"
 
 
 def _chunk_size(batcher: Batcher, axis: Axis, body: list[fx.Node], values: list[Value]) -> fx.Node:
@@ -250,7 +268,7 @@ def _chunk_size(batcher: Batcher, axis: Axis, body: list[fx.Node], values: list[
     ]
     for text in (t for source in fixed for t in batcher.record.unknown_operands(source)):
         batcher.site.narrow(
-            text, WHOLE if looks_like_number(batcher.record, text) else Kind.TENSOR, checked=True
+            text, WHOLE if hints.is_number(batcher.site, text) else Kind.TENSOR, checked=True
         )
     repeated = [value.code for value in values if axis not in value.axes]
     repeated += [batcher.value(node).code for node in fixed if batcher.fact(node).is_tensor]

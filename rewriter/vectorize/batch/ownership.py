@@ -29,7 +29,7 @@ _WRITABLE = {
     *families.COMPARISONS,
     *families.PRODUCTS,
     *families.JOINS,
-    *"abs add clamp clone cos log masked_fill mean mul neg sin sub sum where".split(),
+    *"abs add clamp clone cos cumsum div flip log log1p masked_fill mean mul neg sin square sub sum where".split(),
     g.SELECT,
     g.SUM_OVER,
 }
@@ -44,7 +44,7 @@ def is_writable(node: fx.Node) -> bool:
     name, fact = g.operation(node), info(node).fact
     if name == g.LAYER:
         return fact.contiguous  # Only `Linear` is.
-    by_number = name == "div" and info(g.nodes_in(node.args)[-1]).fact.is_number
+    by_number = name == "pow" and info(g.nodes_in(node.args)[-1]).fact.is_number
     return bool(name) and (
         name in _WRITABLE or by_number or fact.is_number or fact.dtype in ("bool", "int64")
     )

@@ -32,10 +32,14 @@ class Places:
             elif name in _COMBINE and not info(node).path:
                 facts = [record.fact(source) for source in node.all_input_nodes]
                 self._unite([f.device for f in facts if f.is_tensor and f.shape.dims])
+        # Single elements that are scattered have to be moved to the buffer, with their indices.
+        accesses = [n for n in record.graph.nodes if g.operation(n) in (g.LOAD, g.STORE)]
+        scatters = all(record.fact(n).shape.rank == 0 for n in accesses if g.operation(n) == g.STORE) and any(g.axes_of([test.node for test in info(n).path]) for n in accesses)
         buffers = [self.name(record.fact(base).device) for base in stores]
         data = [self.name(record.fact(b).device) for b in loads if not _is_converted(record, b)]
         # Where values go that could be anywhere: with the data, if possible also with the result.
-        self.home = next(iter([d for d in data if d in buffers] + data + buffers), "default")
+        shared = [device for device in data if device in buffers]
+        self.home = next(iter(shared + buffers * scatters + data + buffers), "default")
 
     def _unite(self, devices: Sequence[str]) -> None:
         for device in devices[1:]:
@@ -73,9 +77,11 @@ class Places:
     def moved(self, value: Value, symbol: str) -> Value:
         if self.name(value.device) == self.name(symbol):
             return value
-        return replace(
-            value, code=self._code.method("to", value.code, self.device(symbol)), device=symbol
-        )
+        moved = self._code.method("to", value.code, self.device(symbol))
+        own = info(value.code).name or info(value.code).spelling.rpartition(".")[2]
+        if not info(moved).hint and own.isidentifier() and (info(value.code).name or not value.code.args):
+            info(moved).hint = own if info(value.code).name else f"{own}_moved"
+        return replace(value, code=moved, device=symbol)
 
     def common(self, values: Sequence[Value], exact: bool) -> str:
         """The device on which to combine values.

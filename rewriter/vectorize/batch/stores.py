@@ -95,8 +95,10 @@ def _scatter(batcher: Batcher, node: fx.Node, source: fx.Node) -> None:
     indexed = axes_in(access.layout)
     unindexed = [axis for axis in _live_axes(batcher, node) if axis not in indexed]
     if symbol != "=" and unindexed:
-        _require_exact_sums(batcher, node, value)
-        value = summed(batcher, source, value, unindexed)
+        # In the buffer's dtype, since `+=` on bools is `or`.
+        widens = value.fact.is_tensor and not batcher.fact(node).is_floating
+        keywords = {"dtype": batcher.code.attribute(access.base.code, "dtype")} if widens else {}
+        value = summed(batcher, source, value, unindexed, **keywords)
     elif unindexed:  # The same number, again and again: only whether it happens at all matters.
         batcher.site.needs_trips.update(unindexed)
     if not unique and symbol != "=" and access.gathered:
@@ -114,20 +116,6 @@ def _live_axes(batcher: Batcher, node: fx.Node) -> list[Axis]:
         replaced |= level.picks.keys()
         level = level.parent
     return axes
-
-
-def _require_exact_sums(batcher: Batcher, node: fx.Node, value: Value) -> None:
-    """A sum of bools is a count, where `+=` on bools is `or`."""
-    target = batcher.fact(node)
-    if not (
-        target.is_floating
-        or target.dtype == "int64"
-        or value.fact.dtype == target.dtype
-        or value.fact.is_floating
-    ):
-        raise Refusal(
-            f"the dtype that {quote(info(node).syntax)} adds in is not known", info(node).syntax
-        )
 
 
 def _write(batcher: Batcher, node: fx.Node, source: fx.Node, access: Access, value: Value) -> None:
@@ -240,7 +228,7 @@ def _accumulate(batcher: Batcher, node: fx.Node, value: Value) -> None:
     )
     needs_rank = value.rank == 0 and REST in access.layout and value.axes
     fitted = None if needs_rank else _fitted(batcher, g.operand(node, 2), value, target, False)
-    if fitted is None or target.code in g.upstream(fitted):
+    if fitted is None or (target.code in g.upstream(fitted) and target.code.args):
         raise NeedsFacts(
             f"the rank of what {quote(info(node).syntax)} adds is not known", info(node).syntax
         )

@@ -102,6 +102,8 @@ def _rows(tracer: Evaluator, iterable: ast.expr) -> Trips:
     if not isinstance(node, fx.Node):
         raise Refusal(f"{quote(iterable)} is not a tensor or a range", iterable)
     tracer.references.require_indexable(node)
+    if not record.path:
+        record.symbols.learn_rank(record.fact(node).shape, 1, exact=False)
     known = record.fact(node).shape.size(0)
     count = record.spell_size(known) if info(node).axes else None
     if not info(node).axes:
@@ -131,6 +133,8 @@ def counted(tracer: Evaluator, bounds: list[fx.Node]) -> Trips:
     if stop is None or _varies(stop):
         limits.append(("lt", nodes[1]))
         stop = (stop and extreme(record, stop, largest=True)) or _largest(tracer, nodes[1])
+    if not stop.is_primary and not limits and any(not isinstance(a, str) for a in stop.atoms()):
+        stop = site.define(stop, "count", "inner_count")
     falling = step.constant is not None and step.constant < 0
     if start is None or (limits and falling):
         raise record.refuse("the range starts at a place that changes from trip to trip")

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from torch import fx
 
+from rewriter.vectorize import graph as g
 from rewriter.vectorize.graph import info
 from rewriter.vectorize.refusal import quote
 from rewriter.vectorize.trace.references import WHOLE_DIM, Reference
@@ -26,6 +27,8 @@ def reduced(
     *before, last = _without_trailing_slices(part.indices)
     if not references.is_ragged(last) or not all(map(references.is_scalar, before)):
         return None
+    if not g.axes_of(part.base, before) and record.fact(part.base).shape.rank != len(before) + 1:
+        return None  # Each trip would go over the whole tensor, where the loop read only a part.
     if isinstance(last, slice) and _is_window(tracer, last):
         return None
     if keywords.keys() - {"dim"} or [record.fact(dim).constant for dim in dims] not in ([], [0]):
@@ -74,8 +77,8 @@ def _mask(tracer: Evaluator, part: Reference, index: Any, dim: int) -> fx.Node:
     size = record.dim_size(part.base, dim)
     device = tracer.attribute(part.base, "device")
     places = record.function("arange", record.integer(size), device=device)
-    info(places).hint = "positions"
+    info(places).name = record.site.new_name("positions")
     mask, *others = tracer.references.covers(index, places, size)
     mask = record.operator("bitwise_and", mask, others[0]) if others else mask
-    info(mask).hint = "inside"
+    info(mask).name = record.site.new_name("inside")
     return mask

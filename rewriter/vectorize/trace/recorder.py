@@ -142,6 +142,8 @@ class Recorder:
             return []
         if node.op == "placeholder":
             return [info(node).spelling] if info(node).spelling in self.site.operands else []
+        if g.operation(node) == "getitem":  # What has items is no number.
+            self.require_tensor(g.operand(node))
         return [text for source in node.all_input_nodes for text in self.unknown_operands(source)]
 
     def require_number_or_tensor(self, node: fx.Node) -> None:
@@ -168,23 +170,22 @@ class Recorder:
 
     def spell_size(self, known: Size | None) -> Size | None:
         """Source text for a size from the facts, if the operands allow it."""
-        texts = {str(meaning): text for text, meaning in self.site.meanings.items()}
-        for text, node in self._texts.items():
-            fact = self.fact(node)
-            for dim, size in enumerate(fact.shape.dims if fact.is_tensor else ()):
-                if size.is_primary and size.constant is None and str(size) not in texts:
-                    texts[str(size)] = f"{text}.shape[{dim}]"
-                    self.site.meanings[texts[str(size)]] = size
-        if known is None or not all(a in texts for a in known.atoms() if isinstance(a, str)):
+        if known is None:
             return None
-        return known.substitute(lambda symbol: Size.of(texts[symbol]))
+        tensors = [node for node in reversed(self._texts.values()) if self.fact(node).is_tensor]
+        dims = {s: (node, dim) for node in tensors for dim, s in enumerate(self.fact(node).shape.dims)}
+        if known.constant is None and known in dims:
+            return self.dim_size(*dims[known])
+        texts = {meaning: Size.of(text) for text, meaning in self.site.meanings.items()}
+        symbols = [Size.of(atom) for atom in known.atoms() if isinstance(atom, str)]
+        texts |= {s: self.dim_size(*dims[s]) for s in symbols if s in dims and s not in texts}
+        return known.substitute(lambda s: texts[Size.of(s)]) if texts.keys() >= set(symbols) else None
 
     def dim_size(self, tensor: fx.Node, dim: int) -> Size:
         """Source text for one size of a tensor that does not vary."""
         known = self.fact(tensor).shape.size(dim) or self.symbols.size()
-        for text, meaning in self.site.meanings.items():
-            if meaning == known and not text.startswith("#"):
-                return Size.of(text)
+        if name := self.site.variable_holding(known):
+            return self.size(self.text(*self.site.operand(name))) or known
         text = f"{render_operand(tensor)}.shape[{dim}]"
         self.site.meanings[text] = known
         return Size.of(text)

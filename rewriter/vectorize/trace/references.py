@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import re
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,13 +12,13 @@ from rewriter.analysis.facts import builtin, operators, shapes
 from rewriter.analysis.facts.fact import Fact, Kind
 from rewriter.analysis.facts.sizes import Size
 from rewriter.vectorize import graph as g
+from rewriter.vectorize import hints
 from rewriter.vectorize.graph import Style, Test, info
 from rewriter.vectorize.refusal import quote
 from rewriter.vectorize.render import render
 from rewriter.vectorize.trace.recorder import Recorder
 
 WHOLE_DIM = slice(None)
-_LIST_NAME = re.compile(r"(^|_)(list|lst|dict|map)(_|$)|^(mlvl|multi_level)_|^(lists|args)$", re.I)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,28 +50,11 @@ class References:
         if (
             found
             and not fact.within(Kind.SHAPED | Kind.NONE)
-            and self._looks_like_list(found.syntax)
+            and hints.is_list(record.site, found.syntax)
         ):
             reason = "may be a list; annotate it as a tensor if it is one"
             raise record.refuse(f"{quote(found.syntax)} {reason}")
         record.require_tensor(base)
-
-    def _looks_like_list(self, syntax: ast.expr) -> bool:
-        module = self.record.site.module
-        name = re.split(r"\W+", ast.unparse(syntax).strip("']"))[-1]
-        function = module.function(self.record.site.statement)
-        described = rf"\b{name}\b\W{{1,4}}(a |the )?(list|tuple|sequence|dict)"
-        documented = function and re.search(described, ast.get_docstring(function) or "", re.I)
-        # `parts[i][:, j]` would have been written with one pair of brackets for a tensor.
-        chained = any(
-            isinstance(node.slice, ast.Tuple)
-            and isinstance(node.value, ast.Subscript)
-            and not isinstance(node.value.slice, ast.Tuple)
-            and ast.unparse(node.value.value) == ast.unparse(syntax)
-            for node in ast.walk(self.record.site.statement)
-            if isinstance(node, ast.Subscript)
-        )
-        return bool(_LIST_NAME.search(name) or documented or chained)
 
     def subscript(self, base: Any, indices: tuple[Any, ...]) -> Any:
         record = self.record
@@ -105,9 +87,9 @@ class References:
         """The numbers that an index is added up from are ints."""
         if self.record.fact(index).kind != shapes.WHOLE:
             return
-        if found := self.record.site.operands.get(info(index).spelling):
+        if index.op == "placeholder" and (found := self.record.site.operands.get(info(index).spelling)):
             self.record.site.narrow(info(index).spelling, Kind.INT, found.checked)
-        if g.operation(index) in operators.INTEGER_OPERATORS:
+        if g.operation(index) in (*operators.INTEGER_OPERATORS, "neg", "python.min", "python.max"):
             for source in index.all_input_nodes:
                 self._note_whole(source)
 
@@ -194,7 +176,8 @@ class References:
                 size = record.dim_size(target.base, self.dim_of(target.indices, position))
                 axis = record.open_axis("positions", size)
                 indices[position] = record.counter(axis, Size.of(axis.symbol), "positions")
-                record.path += tuple(map(Test, self.covers(index, indices[position], size)))
+                tests = self.covers(index, indices[position], size)
+                record.path += tuple(Test(test, protects=False) for test in tests)
         return replace(target, indices=tuple(indices))
 
     def dim_of(self, indices: tuple[Any, ...], position: int) -> int:
@@ -214,34 +197,31 @@ class References:
             return [self.resolve(self.subscript(index, (place,)))]
         if index.step is not None:
             raise record.refuse("a slice with a step changes from trip to trip")
-        bounds = (("ge", index.start), ("lt", index.stop))
-        return [record.operator(test, place, self._from_start(b, size)) for test, b in bounds if b]
-
-    def _from_start(self, bound: fx.Node, size: Size) -> fx.Node:
-        """A slice's bound, which counts from the end if it is negative."""
-        record = self.record
-        if not self.is_scalar(bound) or record.fact(bound).is_tensor:
-            for text in record.unknown_operands(bound):
-                record.site.narrow(text, shapes.WHOLE, checked=True)
-            integer = record.symbols.unknown(Kind.INT)
-            name = info(bound).name
-            bound = record.add(
-                "python.int", Style.FUNCTION, record.site.spell("builtins.int"), integer, [bound]
-            )
-            info(bound).hint = name
-        known = record.size(bound)
-        if (
-            record.site.proves(known)
-            if known
-            else record.site.shows(record.fact(bound).value or -size)
-        ):
-            return bound
-        parts = [
-            record.operator("lt", bound, 0),
-            record.operator("add", bound, record.integer(size)),
-            bound,
+        bounds = (("ge", index.start, "start"), ("lt", index.stop, "stop"))
+        return [
+            record.operator(test, place, self._from_start(bound, size, role))
+            for test, bound, role in bounds
+            if bound
         ]
-        return record.add(g.SELECT, Style.OPERATOR, "if", record.symbols.unknown(Kind.INT), parts)
+
+    def _from_start(self, bound: fx.Node, size: Size, role: str) -> fx.Node:
+        """A slice's bound, which counts from the end if it is negative."""
+        record, site = self.record, self.record.site
+        self._note_whole(bound)
+        if not record.fact(bound).is_number:
+            for text in record.unknown_operands(bound):
+                site.narrow(text, Kind.INT, checked=True)
+            integer, spelling = record.symbols.unknown(Kind.INT), site.spell("builtins.int")
+            bound = record.add("python.int", Style.FUNCTION, spelling, integer, [bound])
+        if (known := record.size(bound)) and site.proves(known):
+            return bound
+        from_end = record.operator("add", bound, record.integer(size))
+        parts = [record.operator("lt", bound, 0), from_end, bound]
+        wrapped = record.add(g.SELECT, Style.OPERATOR, "if", record.symbols.unknown(Kind.INT), parts)
+        info(wrapped).name = info(bound).name or site.new_name(role)
+        if bound.op != "placeholder":
+            info(bound).name = info(wrapped).name
+        return wrapped
 
 
 def is_number_list(fact: Fact) -> bool:
