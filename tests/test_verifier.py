@@ -54,6 +54,10 @@ VAGUE = {
         "banks y image step groups",
     ),
     "a domain": ("for i in range(len(p)): y[i] = math.log(p[i]) / math.sqrt(total)", "p y total"),
+    "a dtype and a device": (
+        "for i in range(n): y[i] = torch.tensor(i, dtype=precision, device=place)",
+        "n y precision place",
+    ),
     "a while loop": ("while i < stop:\n    y[i] = x[i + 2] - x[i]\n    i += 1", "i stop y x"),
 }
 
@@ -150,6 +154,11 @@ def test_rare_branch_is_found_and_compared():
     old = "for i in range(len(x)):\n    if x[i].sum() > 6: y[i] = w[i, 4]"
     inputs = {"x": ROWS, "w": Input(Admits.TENSOR), "y": Input(Admits.TENSOR)}
     assert check(old, old.replace("4]", "3]"), inputs).status == Status.DIFFERS
+
+
+def test_derived_sizes_do_not_start_empty():
+    inputs = {"x": Input(Admits.TENSOR, "(s1, s2 - n1 - n2 - 4)", dtype="float32")}
+    assert check(DOUBLING, "y = x * 3", inputs).trials == 0  # The very first one differs.
 
 
 def test_guard_steers_the_search_to_the_fast_path():

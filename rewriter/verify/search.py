@@ -14,6 +14,7 @@ from rewriter.verify.trial import Attempt, Bench
 _ATTEMPTS = 3000
 _WORK = 100_000
 _PATIENCE = 100  # Attempts with no progress before it starts again.
+_DRIFT = 3000  # How many elements the inputs may gain with no progress to show for it.
 _REPAIRS = 5
 _PROBES = ("plain", "plain", "signed", "positive", "plain", "signed")
 _RANK_STEPS = (-2, -1, -1, -1, 1, 1, 1, 2, 2, 3, 4)
@@ -59,6 +60,7 @@ class Search:
 
     def _climb(self, first: Attempt, attempts: int) -> Attempt | None:
         current, stuck = first, 0
+        emptiness = self._space.shortfall(first.plan, 1)
         for _ in range(attempts):
             if current.iterated:
                 return current
@@ -67,13 +69,14 @@ class Search:
             if (stuck := stuck + 1) > _PATIENCE:
                 current, stuck = first, 0
             plan = current.plan | self._move(current)
-            if plan == current.plan:
+            if plan == current.plan or self._space.shortfall(plan, 1) > emptiness:
                 continue
             attempt = self._attempt(plan)
             if attempt.progress > current.progress or attempt.iterated:
                 current, stuck = attempt, 0
             elif attempt.progress == current.progress and attempt.failure != current.failure:
-                current = attempt  # Some errors only go once two things have changed.
+                # Some errors only go once two things have changed.
+                current = attempt if attempt.elements <= first.elements + _DRIFT else current
         return None
 
     def _attempt(self, plan: Plan) -> Attempt:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import itertools
+import math
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from types import CodeType
 from typing import Any
 
@@ -107,6 +108,8 @@ class Space:
         unfit["ragged"] = bool(spec.item and spec.item.shape)
         unfit["nested"] = bool(spec.item)
         kinds = [kind for kind in kinds if not unfit.get(kind)]
+        if spec.admits == Admits.DATA and (usage.dtype or usage.device):
+            kinds = ["dtype" if usage.dtype else "device"]  # Nothing is known of it but this use.
         if not kinds:
             raise Unrunnable(f"there is no stand-in for `{key}`")
         shape, item = spec.shape or fresh("t"), None
@@ -152,7 +155,20 @@ class Space:
                 plan["size", slot.value] = 2
             elif kind not in NUMBERS:
                 self._fit_shape(slot, plan)
+        # A size such as `s1 - n2` starts at 0, and on empty tensors any two programs agree.
+        for knob in self.sizes_of(self.shaped(self.slots, plan), plan):
+            choices = (plan | {knob: size} for size in (plan[knob], 1, 6, 12))
+            plan = min(choices, key=partial(self.shortfall, least=2))
         return plan
+
+    def shortfall(self, plan: Plan, least: int) -> float:
+        """By how much the axes of the inputs, all told, are shorter than `least`."""
+        symbols = self.bind(plan)
+        try:
+            shapes = [evaluate(s.shape, symbols) for s in self.shaped(self.in_use(plan), plan)]
+        except (ArithmeticError, LookupError):
+            return math.inf
+        return sum(max(least - size, 0) for shape in shapes for size in shape)
 
     def _fit_shape(self, slot: Slot, plan: Plan) -> None:
         is_list = plan["kind", slot.key] in SEQUENCES

@@ -44,6 +44,8 @@ class Usage:
     integer: bool = False
     bound: bool = False  # It is where a `range` stops.
     mask: bool = False
+    dtype: bool = False
+    device: bool = False
     exponent: bool = False
     in_math: bool = False  # It reaches a `math` function, which works in double precision.
 
@@ -208,7 +210,11 @@ class Usages:
         subject = receiver or (arguments[0] if arguments else [])
         library = self._library(owner)
         self._mark(receiver if library in (None, "math") else subject, "methods")
-        self._need_rank(receiver + passed, _RANKS.get(name, 0))
+        for origins in [receiver, *arguments[:2]]:
+            self._need_rank(origins, _RANKS.get(name, 0))
+        if name.startswith("conv"):  # After the weight come the bias, then the stride and its kin.
+            self._need_rank([o for origins in arguments[2:3] for o in origins], 1)
+            self._mark([o for origins in arguments[3:] for o in origins], "integer", "scalar")
         if name in self._keys:  # A layer.
             self._need_rank(passed, 1)
             self._mark(passed, "methods")
@@ -216,6 +222,8 @@ class Usages:
             value = self._visit(keyword.value)
             if keyword.arg in _SIZE_KEYWORDS:
                 self._mark(value, "integer", "scalar")
+            if keyword.arg in ("dtype", "device") and isinstance(keyword.value, ast.Name):
+                self._mark(value, keyword.arg)
             if keyword.arg in ("dim", "axis") and name != "stack":
                 self._need_dim(subject, keyword.value)
         if name in _MAKES_FROM_SIZES or (name in _TAKES_SIZES and not library):
