@@ -95,6 +95,11 @@ def test_huge_entries_do_not_hide_an_error_in_the_others():
     assert "`y` at [0, 0]" in check(old, new, inputs).detail
 
 
+def test_gradient_that_already_has_a_nan_is_not_compared():
+    old = "y = torch.stack([row / row.max() for row in x])"
+    passes(old, "y = x / x.amax(1, keepdim=True)", {"x": ROWS})
+
+
 def test_doubles_may_not_go_through_float32():
     assert "float64" in check(DOUBLING, "y = (x.float() * 2).to(x.dtype)", {"x": ROWS}).detail
 

@@ -63,6 +63,8 @@ def compare(
     news = dict(_numbers(new, paths))
     largest = 0.0
     for what, before in _numbers(old, paths):
+        if what.startswith(_GRADIENT) and before.isnan().any():
+            continue  # It is spoilt already, and operators differ in how far a NaN spreads.
         # A missing gradient counts as zeros.
         after = news.get(what, torch.zeros_like(before))
         nudged = [run[what] for run in others if what in run and run[what].shape == before.shape]
