@@ -96,8 +96,11 @@ def test_huge_entries_do_not_hide_an_error_in_the_others():
 
 
 def test_gradient_that_already_has_a_nan_is_not_compared():
+    old = "y = torch.stack([(row - row.max()).tanh() for row in x])"
+    passes(old, "y = (x - x.amax(1, keepdim=True)).tanh()", {"x": ROWS})
+    # Here the old gradient is at worst infinite, so the NaN is new.
     old = "y = torch.stack([row / row.max() for row in x])"
-    passes(old, "y = x / x.amax(1, keepdim=True)", {"x": ROWS})
+    assert "is nan" in check(old, "y = x / x.amax(1, keepdim=True)", {"x": ROWS}).detail
 
 
 def test_doubles_may_not_go_through_float32():
