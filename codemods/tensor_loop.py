@@ -12,8 +12,7 @@ Before:
 After:
 
     out = torch.zeros_like(x)
-    if len(x) > 1:
-        out[1:] = x[1:] - x[: len(x) - 1]
+    out[1:] = x[1:] - x[:-1]
 
 Every rewrite is first run against the loop, on inputs that cover what the source admits, and is
 dropped unless values, dtypes, gradients, aliasing and devices agree.

@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
+
+from torch import fx
 
 from rewriter.analysis.facts.fact import Kind
 from rewriter.analysis.facts.sizes import Size
 from rewriter.vectorize import graph as g
+from rewriter.vectorize.batch.code import Code
 from rewriter.vectorize.graph import Axis, info
 from rewriter.vectorize.refusal import Refusal
 from rewriter.vectorize.site import Site
 from rewriter.vectorize.trace.recorder import Recorder
+
+_TYPES = {Kind.TENSOR: "torch.Tensor", Kind.INT: "builtins.int", Kind.FLOAT: "builtins.float"}
 
 
 @dataclass(frozen=True)
@@ -20,7 +26,7 @@ class Checks:
     advice: str  # How the source could show the facts.
 
 
-def checks_for(record: Recorder) -> Checks:
+def checks_for(record: Recorder, code: Code) -> Checks:
     site = record.site
     facts = (*_type_checks(site), *site.assumptions)
     _note_empty_vectors(record)
@@ -36,6 +42,8 @@ def checks_for(record: Recorder) -> Checks:
         needed = length - 1 if axis in site.needs_trips else length
         if axis in site.never_empty or site.proves(needed, running=False):
             continue
+        if axis not in site.needs_trips and not _mentions(code, length):
+            continue  # Slices that are counted from the ends just come out empty.
         around_all = all(
             axis in (*info(e).loops, *info(e).over)
             for e in effects
@@ -55,20 +63,22 @@ def checks_for(record: Recorder) -> Checks:
     return Checks(facts, tuple(dict.fromkeys(trips)), advice)
 
 
+def _mentions(code: Code, length: Size) -> bool:
+    """Whether the new code uses a bound that has to do with a length."""
+    sizes: list[Any] = []
+    for node in code.graph.nodes:
+        fx.node.map_aggregate((node.args, node.kwargs), sizes.append)
+    atoms = {atom for size in sizes if isinstance(size, Size) for atom in size.atoms()}
+    return length.constant is not None or not atoms.isdisjoint(length.atoms())
+
+
 def _type_checks(site: Site) -> list[str]:
     checks = []
     for text, found in site.operands.items():
-        if found.checked and found.kind == Kind.TENSOR:
-            checks.append(f"{site.spell('torch.is_tensor')}({text})")
-        elif found.checked:
-            types = [
-                site.spell(f"builtins.{t}")
-                for t in ("int", "float")
-                if Kind[t.upper()] in found.kind
-            ]
-            checks.append(
-                f"{site.spell('builtins.isinstance')}({text}, {types[0] if len(types) == 1 else '(int, float)'})"
-            )
+        if found.checked:
+            types = [site.spell(dotted) for kind, dotted in _TYPES.items() if kind in found.kind]
+            listed = types[0] if len(types) == 1 else f"({', '.join(types)})"
+            checks.append(f"{site.spell('builtins.isinstance')}({text}, {listed})")
         if found.rank is not None:
             checks.append(f"{text}.ndim == {found.rank}")
     return checks

@@ -46,8 +46,7 @@ def compose(plan: Plan) -> Composed:
             if isinstance(region.node, ast.Call)
             else with_comment(source, region.node)
         )
-        body = _with_comments(
-            source, body, [c for span in (*spans, own) for c in source.comments(span)]
+        body = _with_comments(source, body, width, [c for span in (*spans, own) for c in source.comments(span)]
         )
     lines = _framed(plan, [line.text for line in body], keeps_loop, width)
     old = [ast.unparse(s) for s in (*plan.dropped.values(), *filter(None, [region.counter]))]
@@ -90,7 +89,7 @@ def _needless(plan: Plan) -> list[ast.stmt]:
 
 
 def _with_comments(
-    source: Source, lines: list[Line], comments: list[tuple[int, str]]
+    source: Source, lines: list[Line], width: int, comments: list[tuple[int, str]]
 ) -> list[Line]:
     """Each comment goes with the first new line that comes from its old line, or from a later one."""
     lines = list(lines)
@@ -101,7 +100,7 @@ def _with_comments(
             for k, line in enumerate(lines)
             if line.first <= number <= line.last and "#" not in line.text
         ]
-        if follows_code and same:
+        if follows_code and same and len(lines[same[-1]].text) + len(comment) + 2 <= width:
             lines[same[-1]] = replace(lines[same[-1]], text=f"{lines[same[-1]].text}  {comment}")
             continue
         later = [

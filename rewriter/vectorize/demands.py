@@ -9,7 +9,7 @@ from torch import fx
 
 from rewriter.analysis import torch_api
 from rewriter.analysis.facts import families
-from rewriter.analysis.facts.fact import Kind, Shape
+from rewriter.analysis.facts.fact import Fact, Kind, Shape
 from rewriter.analysis.facts.operators import INTEGER_OPERATORS
 from rewriter.analysis.facts.shapes import WHOLE
 from rewriter.vectorize import graph as g
@@ -21,6 +21,7 @@ from rewriter.vectorize.trace.recorder import Recorder
 
 ELEMENTWISE = frozenset({*families.UNARY, *families.BROADCASTING, g.SELECT})
 KEEP_SHAPE = frozenset({*torch_api.CASTS, *families.COPIES, *families.MOVES})
+_NEED_FLOATS = {"log_softmax", "mean", "softmax"}
 # On integers these wrap around alike at any width, if the result is cast back in the end.
 _MODULAR = {"add", "sub", "mul", "neg", "square", g.SELECT, g.SUM_OVER, *families.COPIES}
 
@@ -163,11 +164,11 @@ def _asks(record: Recorder, node: fx.Node, own: Demand) -> list[tuple[fx.Node, D
 
 
 def _learn_ranks(record: Recorder) -> None:
-    """Take in the ranks without which the body would raise."""
+    """Take in the ranks and dtypes without which the body would raise."""
     symbols = record.symbols
 
-    def known() -> list[Shape]:
-        return [symbols.settled(found.declared).shape for found in record.site.operands.values()]
+    def known() -> list[Fact]:
+        return [symbols.settled(found.declared) for found in record.site.operands.values()]
 
     before = known()
     for node in record.graph.nodes:
@@ -189,6 +190,8 @@ def _learn_ranks(record: Recorder) -> None:
             is_pointwise = name == g.LAYER and not info(node).fact.fresh
             for shape in [] if is_pointwise else shapes[name == g.LAYER :]:
                 symbols.learn_rank(shape, 1, exact=False)
+        if name in _NEED_FLOATS and "dtype" not in node.kwargs and record.fact(node.args[0]).dtype[:1] == "d":
+            symbols.floating.add(record.fact(node.args[0]).dtype)
         if name == g.STORE:
             _learn_from_store(record, node)
     if before != known():

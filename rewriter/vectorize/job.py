@@ -35,7 +35,9 @@ def job_for(plan: Plan, composed: Composed) -> Job:
     known = [str(size) for size in site.symbols.at_least_zero]
     given = [f"{text} >= 0" for text in known if set() < set(_SYMBOL.findall(text)) <= used]
     guard = " and ".join((*plan.checks.facts, *plan.checks.trips)) if plan.checks.facts else None
-    old, new = (_with_helpers(site, text) for text in (composed.old, composed.new))
+    options = {text: f"option_{k}_" for k, text in enumerate(inputs) if isinstance(site.operands[text].syntax, ast.Compare)}
+    inputs = {options.get(text, text): described for text, described in inputs.items()}
+    old, new = (_with_options(_with_helpers(site, text), options) for text in (composed.old, composed.new))
     return Job(old, new, inputs, tuple(filter(None, results)), site.imports, tuple(given), guard)
 
 
@@ -70,6 +72,14 @@ def _described(
         private=private,
         contiguous=fact.contiguous,
     )
+
+
+def _with_options(text: str, options: dict[str, str]) -> str:
+    """Let the verifier try a test such as `mode == "sum"` both ways, as one bool."""
+    text = ast.unparse(ast.parse(text))
+    for test in sorted(options, key=len, reverse=True):
+        text = re.sub(rf"(?<![\w.]){re.escape(test)}(?!\w)", options[test], text)
+    return text
 
 
 def _with_helpers(site: Site, text: str) -> str:

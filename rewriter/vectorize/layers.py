@@ -55,3 +55,9 @@ def takes_any_batch(layer: Layer) -> bool:
         *families.POINTWISE_LAYERS,
         *families.LAST_DIM_LAYERS,
     }
+
+
+def reads_last_dim_only(layer: Layer) -> bool:
+    if layer.name == "Sequential":
+        return all(part.layer and reads_last_dim_only(part.layer) for part in layer.arguments)
+    return layer.name in {"Identity", "Linear", *families.POINTWISE_LAYERS}

@@ -83,7 +83,7 @@ def _attempt(site: Site, region: Region) -> Plan:
         if site.assumptions and not site.has_checks:
             raise NeedsFacts(f"the source does not show that `{next(iter(site.assumptions))}`")
         simplify(code)
-        plan = Plan(site, region, code, checks_for(record), name)
+        plan = Plan(site, region, code, checks_for(record, code), name)
         if not plan.checks.trips and (site.bold or not plan.checks.facts):
             plan.dropped = drop_buffers(record, code)
         return plan

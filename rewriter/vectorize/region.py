@@ -6,6 +6,7 @@ This runs on every file, so it looks at syntax alone and imports no torch.
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -19,6 +20,7 @@ from rewriter.source.statements import stands_alone
 from rewriter.vectorize.refusal import Refusal, quote
 
 Loop = ast.For | ast.While
+_CHECK = re.compile(r"is_tensor\(|isinstance\(.+, ([\w.]*Tensor|int|\(int, float\))\)")
 JOINERS = {
     "torch.stack": "stack",
     "torch.cat": "cat",
@@ -66,12 +68,8 @@ def _is_fallback(module: Module, node: ast.AST) -> bool:
     for outer in module.ancestors(node):
         if isinstance(outer, FunctionNode):
             break
-        if isinstance(outer, ast.If) and node in outer.orelse:
-            test = ast.unparse(outer.test)
-            if any(
-                mark in test for mark in ("is_tensor(", ", (int, float))", ", int)", ".ndim == ")
-            ):
-                return True
+        if isinstance(outer, ast.If) and node in outer.orelse and _CHECK.search(ast.unparse(outer.test)):
+            return True
         node = outer
     return False
 

@@ -141,12 +141,13 @@ class Symbols:
     _counter: Iterator[int] = field(default_factory=lambda: itertools.count(1))
     ranks: dict[str, int] = field(default_factory=dict)
     least_ranks: dict[str, int] = field(default_factory=dict)
+    floating: set[str] = field(default_factory=set)
     at_least_zero: list[Size] = field(default_factory=list)
     _derived: dict[object, str] = field(default_factory=dict)
 
     def branch(self) -> Symbols:
         """Knows all that this does, but keeps what it learns to itself."""
-        known = dict(self.ranks), dict(self.least_ranks), list(self.at_least_zero)
+        known = dict(self.ranks), dict(self.least_ranks), set(self.floating), list(self.at_least_zero)
         return Symbols(self._counter, *known, self._derived)
 
     def new(self, prefix: str, key: object = None) -> str:
@@ -180,7 +181,9 @@ class Symbols:
                 self.least_ranks[shape.rest] = max(length, self.least_ranks.get(shape.rest, 0))
 
     def settled(self, fact: Fact) -> Fact:
-        """The fact with all that has been learnt of its rank."""
+        """The fact with all that has been learnt of its rank and dtype."""
+        if fact.dtype in self.floating and not fact.is_floating:
+            fact = replace(fact, dtype=self.new("f", fact.dtype))
         shape = fact.shape
         if shape.rest is None:
             return fact

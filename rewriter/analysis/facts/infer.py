@@ -184,6 +184,8 @@ class Facts:
                 fact = self._with_additions(version, self._definition(version))
             elif isinstance(version, Merge) and not version.loops:
                 fact = self.symbols.join([self.version(v) for v in version.inputs], version)
+            if version and not self._reshapes_in_place:
+                fact = self._refined(fact, (version.name, version))
             self._known[version] = fact
         return self.symbols.settled(self._known[version])
 

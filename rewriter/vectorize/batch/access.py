@@ -94,7 +94,8 @@ def _moves_early(batcher: Batcher, node: fx.Node) -> bool:
         return False
     found = batcher.site.operands.get(info(base).spelling)
     single = batcher.fact(node).shape.rank == 0 or batcher.demands[node].single
-    return single and node not in batcher.observed and not (found and found.index)
+    just_stored = all(g.operation(user) == g.STORE for user in node.users)
+    return single and not just_stored and node not in batcher.observed and not (found and found.index)
 
 
 def _with_own_axes(
@@ -189,12 +190,12 @@ def _as_slice(
         site.needs_trips.add(axis)
     access.flipped += [axis] * falls
     start, stop, step = numbers.bounds(axis, slope, first)
-    to_the_end = size is not None and site.shows(site.meaning(stop) - size, running=False)
-    return axis, slice(
-        None if start == ZERO else start,
-        None if to_the_end else stop,
-        None if step == ONE else step,
-    )
+    end: Size | int | None = stop
+    if size is not None and site.shows(site.meaning(stop) - size, running=False):
+        end = None
+    elif size is not None and (short := (size - site.meaning(stop)).constant):
+        end = -short
+    return axis, slice(None if start == ZERO else start, end, None if step == ONE else step)
 
 
 def _window(

@@ -9,7 +9,7 @@ from rewriter.vectorize import graph as g
 from rewriter.vectorize.batch.batcher import Batcher, BatchRule
 from rewriter.vectorize.batch.layout import ALL, ITEM, Value, aligned, expanded, leading, own_dims
 from rewriter.vectorize.graph import info
-from rewriter.vectorize.layers import takes_any_batch
+from rewriter.vectorize.layers import reads_last_dim_only, takes_any_batch
 from rewriter.vectorize.memory import shrinks_growth
 from rewriter.vectorize.refusal import NeedsFacts, quote
 
@@ -80,8 +80,7 @@ def layer(batcher: Batcher, node: fx.Node) -> Value:
     value = batcher.value(g.operand(node, 1))
     if built is None or not takes_any_batch(built) or value.padded:
         raise NeedsFacts(f"{quote(info(node).syntax)} reads meaning into the rank of its input")
-    last_dim_only = built.name in ("Linear", *families.POINTWISE_LAYERS)
-    if not (last_dim_only and value.layout[-1] is ITEM):
+    if not (reads_last_dim_only(built) and value.layout[-1] is ITEM):
         value = leading(batcher.code, value)
     called = batcher.code.like(node, [batcher.fixed(node.args[0]), value.code], {})
     same_rank = batcher.fact(node).shape.rank == value.rank

@@ -14,6 +14,7 @@ from rewriter.vectorize.batch.batcher import Batcher
 from rewriter.vectorize.batch.broadcast import is_unknown, rest_of
 from rewriter.vectorize.batch.layout import (
     ALL,
+    ITEM,
     REST,
     Value,
     aligned,
@@ -91,8 +92,11 @@ def _scatter(batcher: Batcher, node: fx.Node, source: fx.Node) -> None:
     if not unique and symbol == "=" and not constant:
         batcher, unique = _last_writers(batcher, node), True
     access = plan(batcher, node)
-    value = batcher.operand(source, access.base.device)
     indexed = axes_in(access.layout)
+    # A target with its axes last takes a value of any rank, if that has its axes last too.
+    trailing = ITEM in access.layout and access.layout[len(access.layout) - len(indexed) :] == indexed
+    as_it_is = trailing and symbol == "=" and not access.gathered and g.operation(source) == g.LOAD
+    value = (batcher.value if as_it_is else batcher.operand)(source, access.base.device)
     unindexed = [axis for axis in _live_axes(batcher, node) if axis not in indexed]
     if symbol != "=" and unindexed:
         # In the buffer's dtype, since `+=` on bools is `or`.
@@ -146,12 +150,12 @@ def _write(batcher: Batcher, node: fx.Node, source: fx.Node, access: Access, val
     # With the axes last, torch's own broadcasting lines up the rest as it did for each trip.
     axes = axes_in(access.layout)
     own = [label for label in access.layout if not isinstance(label, Axis)]
-    target = arranged(code, target, tidy([*own, *axes]))
-    value = aligned(
-        code, value, tidy([*(x for x in value.layout if not isinstance(x, Axis)), *axes])
-    )
-    batcher.site.needs_trips.update(axes)
-    code.store(target.code, [ALL], symbol, value.code)
+    place = base.code, access.indices
+    if target.layout != tidy([*own, *axes]):
+        place = arranged(code, target, tidy([*own, *axes])).code, []
+        batcher.site.needs_trips.update(axes)
+    value = aligned(code, value, tidy([*(x for x in value.layout if not isinstance(x, Axis)), *axes]))
+    code.store(*place, symbol, value.code)
 
 
 def _note_replaceable(batcher: Batcher, node: fx.Node, value: Value, target: Value) -> None:

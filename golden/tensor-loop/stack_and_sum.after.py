@@ -1,0 +1,28 @@
+# line 7: tensor-loop (fixed, safe): this loop works on one item at a time, where tensor operations can take all
+# line 17: tensor-loop (fixed, safe): this comprehension works on one item at a time, where tensor operations can take all
+# line 24: tensor-loop (fixed, safe): this loop works on one item at a time, where tensor operations can take all
+
+import torch
+
+
+def row_spreads(x: torch.Tensor):
+    rows, _ = x.shape
+    centred = x - x.mean(dim=1)[:, None]
+    return centred.abs().sum(dim=1)
+
+
+def picked_scores(scores: torch.Tensor, labels: torch.Tensor):
+    count, _ = scores.shape
+    (count,) = labels.shape
+    scores = scores.log_softmax(1)
+    i = torch.arange(count, device=scores.device)
+    return -scores[i, labels.to(scores.device)].sum(dtype=scores.dtype)
+
+
+def travelled(steps: torch.Tensor):
+    length, _ = steps.shape
+    path = torch.zeros_like(steps)
+    position = 0
+    positions = steps.cumsum(0, dtype=torch.result_type(steps, position))
+    path[:] = positions
+    return path
