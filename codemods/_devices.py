@@ -47,9 +47,7 @@ def findings(
             result = describe(plan)
         else:
             result = None
-        if result and (
-            result.edits or (group.faults[0].contact.raises and role is not Role.PINNED)
-        ):
+        if result and (result.edits or (group.raises and role is not Role.PINNED)):
             yield result
         elif group.root.module is module:
             yield Skip(_origin(module, group), plan.reason)
@@ -76,13 +74,20 @@ def finding(
     ]
     for meeting in group.faults[:_MAX_NOTES]:
         if span := _span(module, meeting.frame, meeting.node):
-            other = ast.unparse(meeting.other.node)
+            other = meeting.frame.text(meeting.other.node)
             text = (
                 "it is returned here"
                 if meeting.contact is Contact.RESULT
                 else f"it meets `{other}` here"
             )
-            notes.append(Note(span, text if len(text) < 60 else "it meets the other tensor here"))
+            notes.append(
+                Note(
+                    span,
+                    text
+                    if len(text) < 60 and "\n" not in text
+                    else "it meets the other tensor here",
+                )
+            )
     if "getattr(" in devices and grade is Grade.SAFE:
         grade, remedy = (
             Grade.GUARDED,

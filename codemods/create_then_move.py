@@ -25,7 +25,12 @@ from collections.abc import Iterator
 
 from rewriter.analysis.devices import operators
 from rewriter.analysis.devices.evidence import root_of
-from rewriter.analysis.devices.tensors import device_argument, factory_name, names_dtype
+from rewriter.analysis.devices.tensors import (
+    device_argument,
+    factory_name,
+    names_device,
+    names_dtype,
+)
 from rewriter.analysis.module import Module
 from rewriter.analysis.torch_api import CASTS
 from rewriter.rules import Context, Finding, Grade, Note, Rule, Skip
@@ -44,7 +49,6 @@ _COMMUTING = {
     "unsqueeze",
     "view",
 }
-_DEVICE_NAME = r"(?i)(.*[._])?(dev|device)\d*"
 
 
 def find(context: Context) -> Iterator[Finding | Skip]:
@@ -92,7 +96,7 @@ def _device(module: Module, move: ast.Call) -> str | None:
     match named:
         case ast.Constant(value=str(text)) if text != "cpu":
             return module.source.segment(named)
-        case ast.expr() if root_of(named) and re.fullmatch(_DEVICE_NAME, ast.unparse(named)):
+        case ast.expr() if root_of(named) and names_device(named):
             return module.source.segment(named)
     return None
 

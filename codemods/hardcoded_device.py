@@ -26,6 +26,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from itertools import chain
 
 from codemods._devices import finding, findings, retype
 from rewriter.analysis.calls import argument
@@ -44,7 +45,7 @@ def find(context: Context) -> Iterator[Finding | Skip]:
     def describe(plan: Plan) -> Finding:
         fault = "this tensor's device is fixed; with the input or the module on another"
         edits = [_follow(module, placement) for placement in plan.placements]
-        return finding(module, plan, fault, sum(edits, []) if all(edits) else [])
+        return finding(module, plan, fault, list(chain(*edits)) if all(edits) else [])
 
     return findings(module, Role.PINNED, describe)
 

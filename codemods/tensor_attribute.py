@@ -48,11 +48,10 @@ def find(context: Context) -> Iterator[Finding | Skip]:
         fault = "this attribute stays on the CPU when its module is moved; on a GPU"
         buffers = buffers_for(module, plan.group)
         same_dtypes = not any(buffer.cast_matters for buffer in buffers)
-        if not buffers or (plan.placements and not same_dtypes):
+        if not buffers or (plan.placements and not (same_dtypes or context.unsafe)):
             return finding(module, plan, fault, edits_from_cpu(module, plan))
         edits = [edit for buffer in buffers for edit in _register(module, buffer)]
         remedy = "make it a buffer" + ("" if same_dtypes else ", whose dtype will follow `.half()`")
-        made = [buffer.statement for buffer in buffers]
         return finding(
             module, plan, fault, edits, remedy, Grade.SAFE if same_dtypes else Grade.UNSAFE
         )

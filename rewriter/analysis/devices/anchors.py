@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from itertools import chain
 
 from rewriter.analysis.classes import Method
-from rewriter.analysis.devices.evidence import accompanies, position, root_of, still_holds
+from rewriter.analysis.devices.control import accompanies, position, still_holds
+from rewriter.analysis.devices.evidence import root_of
 from rewriter.analysis.devices.frames import Frame
-from rewriter.analysis.devices.invocations import layer_weight
+from rewriter.analysis.devices.operators import layer_weight
 from rewriter.analysis.devices.program import stores_of
 from rewriter.analysis.devices.values import Home, Kind, Role, Value
 from rewriter.analysis.flow import definitions
@@ -75,7 +76,7 @@ def _from_references(frame: Frame, at: ast.expr) -> Iterator[Anchor]:
             yield Anchor(f"{text}{weight}.device", value, True, (4, nearness))
         elif value.is_tensor:
             is_parameter = is_local and all(s and isinstance(s.node, ast.arg) for s in sources)
-            has_dims = value.rank != 0 and frame.evidence.shows_dims(node, value)
+            has_dims = frame.evidence.shows_dims(node, value)
             yield Anchor(
                 f"{text}.device",
                 value,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from rewriter.analysis.classes import Class, Store, owner_of_self
 from rewriter.analysis.devices.groups import Group, groups
-from rewriter.analysis.devices.program import Program
+from rewriter.analysis.devices.program import Program, is_class_attribute
 from rewriter.analysis.devices.tensors import names_dtype
 from rewriter.analysis.devices.trace import Contact, Fate
 from rewriter.analysis.devices.values import Role
@@ -56,7 +56,7 @@ def _buffer(
     made = [store for store in stores if not _is_update(store)]
     if len(made) != 1 or not _can_register(module, made[0]):
         return None
-    if any(name in member.module.index.opened_by[member.node].bindings for member in family):
+    if is_class_attribute(family, name):
         return None
     uses = _uses(program, family, name)
     if uses is None or not all(_suits_buffer(group, together) for group in uses):
@@ -65,7 +65,7 @@ def _buffer(
     statement = module.statement(store.node)
     assert isinstance(statement, ast.Assign) and isinstance(store.node, ast.Attribute)
     value = program.run(module, store.method.node).values[statement.value]
-    if "requires_grad" in ast.unparse(store.method.node):
+    if "requires_grad" in module.source.segment(store.method.node):
         return None
     return Buffer(
         statement, store.node, not value.integral and not all(map(_takes_models_dtype, uses))
@@ -85,7 +85,9 @@ def _can_register(module: Module, store: Store) -> bool:
     if not isinstance(statement, ast.Assign) or len(statement.targets) > 1:
         return False
     repeats = any(isinstance(node, ast.For | ast.While) for node in module.ancestors(statement))
-    earlier = (ast.unparse(other) for other in function.body if other.lineno < statement.lineno)
+    earlier = (
+        module.source.segment(other) for other in function.body if other.lineno < statement.lineno
+    )
     return not repeats and any(".__init__(" in text for text in earlier)
 
 
@@ -119,8 +121,7 @@ def _suits_buffer(group: Group, together: set[str]) -> bool:
     """Whether this use still works, and gives the same, with the attribute on the GPU."""
     if any(getattr(site.node, "attr", "") not in together for site in group.sites):
         return False  # It is combined with tensors that would stay on the CPU.
-    raises = any(fault.contact.raises for fault in group.faults)
-    return Fate.HOST not in group.fates and (raises or group.fates <= {Fate.MOVED})
+    return Fate.HOST not in group.fates and (group.raises or group.fates <= {Fate.MOVED})
 
 
 def _takes_models_dtype(group: Group) -> bool:

@@ -5,19 +5,30 @@ from __future__ import annotations
 import ast
 import re
 from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import replace
 
 from rewriter.analysis.devices import operators
-from rewriter.analysis.devices.signatures import annotated
-from rewriter.analysis.devices.values import Kind, Value
-from rewriter.analysis.flow import Merge, Version, definitions
+from rewriter.analysis.devices.control import accompanies, position, still_holds
+from rewriter.analysis.devices.operators import operator_name
+from rewriter.analysis.devices.signatures import INPUT_NAMES, annotated
+from rewriter.analysis.devices.values import NUMPY, Kind, Value
+from rewriter.analysis.flow import Version, definitions
 from rewriter.analysis.module import Module
-from rewriter.analysis.scopes import Comprehension, FunctionNode
-from rewriter.analysis.torch_api import LIKE_FACTORIES, TENSOR_ONLY_METHODS
+from rewriter.analysis.scopes import FunctionNode
+from rewriter.analysis.torch_api import TENSOR_ONLY_METHODS
 
 _TYPE_TESTS = ("isinstance", "is_tensor", "hasattr", "type", "callable")
-_TENSOR_METHODS = TENSOR_ONLY_METHODS | {"scatter_", "scatter_add_", "masked_fill_", "unsqueeze_"}
+_FIELDS = operators.PLAIN_ATTRIBUTES | operators.TENSOR_ATTRIBUTES | {"device", "grad_fn"}
+_SCALAR_USES = (operators.ELEMENTWISE - operators.NEED_DIMS) | {"dtype", "item", "to"}
+_TWO_TENSORS = r"loss|entropy|cdist|outer|imum|similarity"
+_TENSOR_METHODS = TENSOR_ONLY_METHODS | {
+    "to",
+    "scatter_",
+    "scatter_add_",
+    "masked_fill_",
+    "unsqueeze_",
+}
 
 
 def root_of(node: ast.expr) -> ast.Name | None:
@@ -36,67 +47,6 @@ def root_of(node: ast.expr) -> ast.Name | None:
     return node
 
 
-def operator_name(dotted: str | None) -> str | None:
-    """The bare name of a function that computes on the device of its operands."""
-    package, _, name = (dotted or "").rpartition(".")
-    known = name in operators.ONE_TENSOR or name in operators.SEVERAL_TENSORS
-    if package in ("torch", "torch.nn.utils.rnn"):
-        return name if known or name in operators.COMPARISONS else None
-    return name if f"{package}.".startswith(operators.OPERATOR_PACKAGES) else None
-
-
-def accompanies(module: Module, use: ast.AST, at: ast.AST, loops_run: bool = False) -> bool:
-    """Whether `use` runs whenever `at` does, in a call that returns."""
-    around = {at, *module.ancestors(at)}
-    child = use
-    for parent in module.ancestors(use):
-        if branch := _branch(parent, child):
-            is_loop = isinstance(parent, ast.For | ast.While | Comprehension)
-            if around.isdisjoint(branch) and not (loops_run and is_loop):
-                return False
-        if parent in around:
-            break
-        child = parent
-    start, end = position(at), position(use)
-    exits = (ast.Return,) if loops_run else (ast.Return, ast.Break, ast.Continue)
-    return not any(
-        start < position(leave) < end
-        and leave is not module.statement(use)
-        and module.function(leave) is module.function(use)
-        for kind in (exits if start < end else ())
-        for leave in module.nodes(kind)
-    )
-
-
-def _branch(parent: ast.AST, child: ast.AST) -> list[ast.AST]:
-    """The parts of `parent` that run only together with `child`, if that may not run at all."""
-    match parent:
-        case ast.If() | ast.While() | ast.For() | ast.Try():
-            blocks = [parent.body, parent.orelse, *([h] for h in getattr(parent, "handlers", []))]
-            return next((list(block) for block in blocks if child in block), [])
-        case ast.IfExp() if child is not parent.test:
-            return [child]
-        case ast.BoolOp() if child is not parent.values[0]:
-            return [child]
-        case ast.Assert() if child is parent.msg:
-            return [child]
-        case ast.match_case() | ast.Lambda() | ast.FunctionDef():
-            return [parent]
-    is_element = isinstance(parent, Comprehension) and not isinstance(child, ast.comprehension)
-    return [child] if is_element else []
-
-
-def still_holds(earlier: Version, later: Version) -> bool:
-    """Whether a later read of a name sees an earlier value, if only in a loop's first round."""
-    while later is not earlier and isinstance(later, Merge) and later.loops:
-        later = later.inputs[0]
-    return later is earlier
-
-
-def position(node: ast.AST) -> tuple[int, int]:
-    return getattr(node, "lineno", 0), getattr(node, "col_offset", 0)
-
-
 class Evidence:
     """How one function uses each of its references."""
 
@@ -107,71 +57,45 @@ class Evidence:
         passed_as: Callable[[ast.Call, ast.expr], Kind],
     ) -> None:
         self._module, self._function, self._passed_as = module, function, passed_as
-        self._reads: dict[Hashable, list[ast.expr]] = defaultdict(list)
+        self._reads: dict[str, list[ast.expr]] = defaultdict(list)
         self._shown: dict[ast.expr, Kind] = {}
         for node in ast.walk(function) if isinstance(function, FunctionNode) else ():
             if isinstance(node, ast.Name | ast.Attribute | ast.Subscript) and root_of(node):
                 self._reads[_spelling(node)].append(node)
 
     def refine(self, node: ast.expr, value: Value, at: ast.AST | None = None) -> Value:
-        """The value of a reference, given what its uses show of it at one place."""
-        if value.kind is Kind.TENSOR and value.sure:
-            return value
-        if not (value.is_tensor or value.kind is Kind.UNKNOWN) or not (root := root_of(node)):
+        """The value of a reference, given what its uses show of it there or at another place."""
+        root, is_open = root_of(node), value.is_tensor or value.kind is Kind.UNKNOWN
+        if root is None or not is_open or (value.kind is Kind.TENSOR and value.sure):
             return value
         reads = self._reads[_spelling(node)]
-        is_local = (
-            at is not None
-            and self._module.scope(root).owner(root.id) is self._module.scope(root).frame
-        )
-        version = (
-            self._module.flow(root).version(root.id, at)
-            if at and is_local
-            else self._module.version(root)
-        )
-        sources = set(definitions(version))
+        if value.kind is Kind.UNKNOWN and any(map(self._has_other_field, reads)):
+            return value  # A configuration can have a `dtype`, and a batch a `to`.
+        version, at = self._version(root, at), at or node
         tests = [read for read in reads if self._is_tested(read)]
         varies = any(not isinstance(self._module.parent(test), ast.Compare) for test in tests)
         kinds, sure = {value.kind}, value.is_tensor and value.sure
-        for read in reads:
-            if (shown := self._shown_by(read)) is Kind.UNKNOWN:
-                continue
+        for read in (read for read in reads if self._shown_by(read) is not Kind.UNKNOWN):
             seen = self._module.version(root_of(read) or root)
-            if not sources <= set(definitions(seen)):
-                continue
-            # TorchScript knows that a value is not None only after the test.
-            early = any(position(at or node) < position(test) < position(read) for test in tests)
+            # A test in between may replace the value, and TorchScript narrows it only after one.
+            early = any(position(at) < position(test) < position(read) for test in tests)
             certain = (
-                not early
-                and still_holds(version, seen)
-                and accompanies(self._module, read, at or node)
+                not early and still_holds(version, seen) and accompanies(self._module, read, at)
             )
-            sure = sure or certain
-            if certain or not varies:
-                kinds.add(shown)
-        if (
-            value.kind is Kind.UNKNOWN
-            and Kind.TENSOR not in kinds
-            and any(map(self._has_other_fields, reads))
-        ):
-            return value  # A configuration can have a `dtype` or a `shape` too.
+            if certain or (not varies and set(definitions(version)) <= set(definitions(seen))):
+                kinds.add(self._shown_by(read))
+                sure = sure or certain
         if Kind.NUMPY in kinds and Kind.TENSOR not in kinds:
-            return Value(Kind.NUMPY)
+            return NUMPY
         return replace(value, kind=max(kinds), sure=sure) if max(kinds) >= Kind.ARRAY else value
 
     def shows_dims(self, node: ast.expr, value: Value) -> bool:
-        """Whether a tensor is used in some way that a lone number would not be."""
-        users = (
-            self._module.parent(read)
-            for read in self._reads[_spelling(node)]
-            if getattr(self._module.parent(read), "slice", None) is not read
-        )
-        return bool(value.rank or value.classes) or any(
-            isinstance(user, ast.Subscript | ast.Call | ast.List | ast.Tuple)
-            or isinstance(getattr(user, "op", None), ast.MatMult)
-            or getattr(user, "attr", "to")
-            not in {*operators.ELEMENTWISE, "to", "dtype", "item"} - {"transpose", "t", "softmax"}
-            for user in users
+        """Whether a tensor is named or used in some way that a lone number would not be."""
+        if value.rank is not None or value.classes:
+            return value.rank != 0
+        spelling = _spelling(node)
+        return bool(re.fullmatch(INPUT_NAMES, spelling)) or any(
+            map(self._needs_dims, self._reads[spelling])
         )
 
     def is_rebound(self, node: ast.expr) -> bool:
@@ -188,18 +112,31 @@ class Evidence:
                 break
         return value.kind if value.is_tensor and value.sure else Kind.UNKNOWN
 
-    def _has_other_fields(self, read: ast.expr) -> bool:
-        field = self._module.parent(read)
-        if (
-            not isinstance(field, ast.Attribute)
-            or getattr(self._module.parent(field), "func", None) is field
-        ):
-            return False
-        return field.attr not in {
-            "device",
-            *operators.PLAIN_ATTRIBUTES,
-            *operators.TENSOR_ATTRIBUTES,
-        }
+    def _version(self, name: ast.Name, at: ast.AST | None) -> Version:
+        scope = self._module.scope(name)
+        if at and scope.owner(name.id) is scope.frame:
+            return self._module.flow(name).version(name.id, at)
+        return self._module.version(name)
+
+    def _needs_dims(self, read: ast.expr) -> bool:
+        match user := self._module.parent(read):
+            case ast.Subscript():
+                return user.value is read
+            case ast.Attribute():
+                return user.attr not in _SCALAR_USES
+            case ast.BinOp():
+                return isinstance(user.op, ast.MatMult)
+        return isinstance(user, ast.Call | ast.List | ast.Tuple)
+
+    def _has_other_field(self, read: ast.expr) -> bool:
+        user = self._module.parent(read)
+        return (
+            isinstance(user, ast.Attribute) and user.attr not in _FIELDS and not self._call_of(user)
+        )
+
+    def _call_of(self, node: ast.expr) -> ast.Call | None:
+        parent = self._module.parent(node)
+        return parent if isinstance(parent, ast.Call) and parent.func is node else None
 
     def _is_tested(self, read: ast.expr) -> bool:
         match self._module.parent(read):
@@ -220,14 +157,13 @@ class Evidence:
         module = self._module
         match parent := module.parent(node):
             case ast.Attribute(attr=name):
-                called = getattr(module.parent(parent), "func", None) is parent
+                called = self._call_of(parent)
                 if (called and name in _TENSOR_METHODS) or name in ("is_cuda", "requires_grad"):
                     return Kind.TENSOR
                 if name == "astype":
                     return Kind.NUMPY
-                if name in operators.ARRAY_ATTRIBUTES:
-                    result = self._kind_needed(module.parent(parent)) if called else Kind.ARRAY  # type: ignore[arg-type]
-                    return Kind.TENSOR if result is Kind.TENSOR or name == "to" else Kind.ARRAY
+                if name in operators.ARRAY_ATTRIBUTES:  # An array's methods give arrays.
+                    return max(self._kind_needed(called) if called else Kind.ARRAY, Kind.ARRAY)
             case ast.Subscript(slice=ast.Tuple(elts=parts)) if parent.value is node:
                 if any(isinstance(part, ast.Slice | ast.Constant) for part in parts):
                     return max(self._kind_needed(parent), Kind.ARRAY)
@@ -243,30 +179,31 @@ class Evidence:
         return Kind.UNKNOWN
 
     def _as_argument(self, call: ast.Call, node: ast.expr) -> Kind:
-        dotted = self._module.qualified(call.func)
+        dotted, number = self._module.qualified(call.func) or "", call.args.index(node)
         if dotted == "torch.from_numpy":
             return Kind.NUMPY
         name = operator_name(dotted)
-        spelled = name or ("" if dotted else getattr(call.func, "attr", "").removesuffix("_"))
-        if call.args.index(node) + (name is None) in operators.TENSOR_POSITIONS.get(spelled, ()):
+        method = "" if dotted else getattr(call.func, "attr", "").removesuffix("_")
+        if number + bool(method) in operators.TENSOR_POSITIONS.get(name or method, ()):
             return Kind.TENSOR
         if name is None:
             return self._passed_as(call, node)
-        if name in operators.JOINS or name in ("meshgrid", "block_diag", "multi_dot"):
-            return Kind.UNKNOWN
-        number = call.args.index(node)
         if name == "einsum":
-            return Kind.TENSOR if number and len(call.args) > 2 else Kind.UNKNOWN
-        if number == 0 and name not in operators.TAKE_NUMBERS:
-            return (
-                Kind.TENSOR
-                if (dotted or "").startswith("torch.") or name in LIKE_FACTORIES
-                else Kind.ARRAY
+            is_tensor = dotted == "torch.einsum" and number > 0 and len(call.args) > 2
+        elif number == 0:
+            is_tensor = name not in operators.TAKE_NUMBERS and name not in operators.TAKE_LISTS
+        else:
+            is_tensor = number == 1 and (
+                name in operators.ONE_DTYPE or bool(re.search(_TWO_TENSORS, name))
             )
-        takes_two = name in operators.ONE_DTYPE or re.search(
-            "loss|entropy|cdist|outer|imum|simil", name
+        # einops also takes numpy arrays.
+        return (
+            Kind.UNKNOWN
+            if not is_tensor
+            else Kind.ARRAY
+            if dotted.startswith("einops.")
+            else Kind.TENSOR
         )
-        return Kind.TENSOR if number == 1 and takes_two else Kind.UNKNOWN
 
 
 def _spelling(node: ast.expr) -> str:

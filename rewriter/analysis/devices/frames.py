@@ -68,6 +68,15 @@ class Frame:
         return [self, *self.caller.stack] if self.caller else [self]
 
     @property
+    def name(self) -> str:
+        return getattr(self.function, "name", "")
+
+    @property
+    def outermost_call(self) -> ast.Call | None:
+        """The call in the outermost function that leads here."""
+        return self.stack[-2].call if self.caller else None
+
+    @property
     def is_forward(self) -> bool:
         """Whether torch itself expects the results on the device of the inputs."""
         method = self.method
@@ -99,6 +108,10 @@ class Frame:
         if site not in self.trace.sites:
             self.trace.sites.append(site)
         return replace(like, kind=Kind.TENSOR, homes=frozenset({site}))
+
+    def text(self, node: ast.expr | ast.stmt | ast.Module) -> str:
+        source = self.module.source
+        return source.text if isinstance(node, ast.Module) else source.segment(node)
 
     def operand(self, node: ast.expr) -> Operand:
         return Operand(node, self.evaluate(node))
@@ -268,7 +281,7 @@ class Frame:
                 | ast.Await(value=inner)
             ):
                 self.trace.note(Fate.ESCAPES, self.evaluate(inner))
-                self.returns.append(Operand(node, UNKNOWN))
+                self.returns.append(Operand(node, UNKNOWN))  # So that a call does not give None.
                 return UNKNOWN
         self._block(ast.iter_child_nodes(node))
         return PLAIN

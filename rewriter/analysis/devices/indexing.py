@@ -28,7 +28,7 @@ def read(frame: Frame, node: ast.Subscript, base: Operand) -> Value:
     if isinstance(key, str) and value.kind is Kind.UNKNOWN:
         return value.part(key)
     return value.item(
-        key if isinstance(key, int) else -1 if ast.unparse(node.slice) == "-1" else None
+        key if isinstance(key, int) else -1 if frame.text(node.slice) == "-1" else None
     )
 
 

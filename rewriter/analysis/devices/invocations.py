@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from rewriter.analysis.calls import bind, default_of
 from rewriter.analysis.classes import Class, Method, method_of, owner_of_self
-from rewriter.analysis.devices import operators, tensors
+from rewriter.analysis.devices import layers, operators, tensors
 from rewriter.analysis.devices.evidence import root_of
 from rewriter.analysis.devices.signatures import annotated
 from rewriter.analysis.devices.trace import Contact, Fate, Meeting, Operand
@@ -60,7 +60,7 @@ def evaluate(frame: Frame, node: ast.Call) -> Value:
         )
         return join(_call_layer(frame, node, callee, cls, arguments) for cls in choices)
     if (
-        re.search("criterion|loss_?(fn|func)", ast.unparse(func).rpartition(".")[2])
+        re.search("criterion|loss_?(fn|func)", frame.text(func).rpartition(".")[2])
         and len(node.args) == 2
     ):
         result = frame.trace.combine(frame, node, arguments[:2])
@@ -89,13 +89,13 @@ def _opaque(frame: Frame, node: ast.Call, arguments: list[Operand]) -> Value:
     for operand in inputs:
         keyword = next((k.arg for k in node.keywords if k.value is operand.node), "")
         is_lengths = operand.value.rank == 1 or names_lengths(
-            f"{keyword} {ast.unparse(operand.node)}"
+            f"{keyword} {frame.text(operand.node)}"
         )
         if is_layer and followers and not is_lengths and not operand.value.may_be_scalar:
             frame.trace.meet(Meeting(Contact.PASSED, frame, node, operand, followers[0]))
         else:
             frame.trace.note(Fate.ESCAPES, operand.value)
-    if followers and not re.search(_LEAVES_DEVICE, ast.unparse(node.func)):
+    if followers and not re.search(_LEAVES_DEVICE, frame.text(node.func)):
         return Value(Kind.UNKNOWN, followers[0].value.homes, uniform=True)
     return derived(node, (operand.value for operand in inputs))
 
@@ -134,25 +134,8 @@ def _library(frame: Frame, node: ast.Call, dotted: str, arguments: list[Operand]
         and name[0].isupper()
         and name not in ("Parameter", "Buffer", "PackedSequence")
     ):
-        return _build_layer(node, name, values)
+        return layers.build(node, name, values)
     return tensors.function(frame, node, dotted, arguments)
-
-
-def _build_layer(node: ast.Call, name: str, values: list[Value]) -> Value:
-    """Its items are the layers of a `Sequential`, or the tensors that a loss was given."""
-    held = [leaf for value in values for leaf in value.leaves()]
-    if name in operators.LAYER_CONTAINERS:
-        return container(held)
-    first_is_known = (
-        name == "Sequential"
-        and bool(held)
-        and isinstance(node.args[0], ast.Call)
-        and values[0].kind is Kind.OBJECT
-        if node.args
-        else False
-    )
-    items = held if name == "Sequential" else [leaf for leaf in held if leaf.is_tensor]
-    return Value(Kind.OBJECT, classes=frozenset({name}), items=tuple(items), ordered=first_is_known)
 
 
 def _builtin(name: str, values: list[Value]) -> Value | None:
@@ -201,7 +184,7 @@ def project_callee(frame: Frame, node: ast.Call, receiver: Value | None) -> Symb
     if not isinstance(func, ast.Attribute) or module.qualified(func):
         return module.project.resolve(module, func) or _static(frame, func)
     owners: list[Class] = []
-    if ast.unparse(func.value).startswith("super(") and frame.method:
+    if frame.text(func.value).startswith("super(") and frame.method:
         owners = frame.method.owner.lineage[1:]
     elif receiver and len(receiver.classes) == 1:
         owners = [cls for cls in receiver.classes if isinstance(cls, Class)]
@@ -284,69 +267,13 @@ def _is_abstract(function: FunctionNode) -> bool:
     )
 
 
-def layer_weight(name: str) -> str | None:
-    """The weight that a built-in layer always has."""
-    return next(
-        (w for kind, w in operators.LAYER_WEIGHTS.items() if re.fullmatch(kind, name)), None
-    )
-
-
-def _has_state(layer: Value) -> bool:
-    names = [name for name in layer.classes if isinstance(name, str)]
-    stateful = any(layer_weight(n) or re.fullmatch(operators.STATEFUL_LAYERS, n) for n in names)
-    return stateful or any(map(_has_state, layer.items))
-
-
 def _call_layer(
     frame: Frame, node: ast.Call, layer: Value, cls: Class | str, arguments: list[Operand]
 ) -> Value:
-    if isinstance(cls, Class):
-        target = _symbol(cls.find_method("forward"))
-        receiver = replace(layer, classes=frozenset({cls}))
-        if target is None:
-            return _opaque(frame, node, arguments)
-        return _call_project(frame, node, target, receiver, arguments)
-    arguments = tensors.without_host_arguments(frame, node, cls, arguments)
-    if cls != "Sequential" and not layer.homes:  # Built in this call, so nothing has moved it.
-        arguments = [*arguments, *(Operand(node.func, item) for item in layer.items)]
-    if _has_state(layer) and layer.homes:
-        arguments = [*arguments, Operand(node.func, Value(Kind.TENSOR, layer.homes))]
-    elif cls == "Sequential" and not takes_tensors(layer):
-        return _opaque(frame, node, arguments)
-    # Whatever a built-in layer is given is a tensor, or holds tensors.
-    arguments = [
-        tensors.as_tensor(argument) if number == 0 else argument
-        for number, argument in enumerate(arguments)
-    ]
-    result = frame.trace.combine(frame, node, arguments, one_dtype=_has_state(layer))
-    if result is None:
-        return derived(node, (argument.value for argument in arguments))
-    result = Value(
-        Kind.TENSOR,
-        result.homes,
-        sure=cls != "Identity"
-        and (cls != "Sequential" or all(map(_gives_tensor, layer.items[-1:]))),
-    )
-    return (
-        container([replace(result, sure=False)])
-        if re.fullmatch(operators.TUPLE_LAYERS, cls)
-        else result
-    )
-
-
-def _gives_tensor(layer: Value) -> bool:
-    names = layer.classes
-    return bool(names) and all(
-        isinstance(n, str) and not re.fullmatch(operators.TUPLE_LAYERS, n) for n in names
-    )
-
-
-def takes_tensors(layer: Value) -> bool:
-    """Whether this is a built-in layer whose first argument can only be a tensor."""
-    if layer.classes == {"Sequential"}:
-        return bool(layer.items) and takes_tensors(layer.items[0])
-    return bool(layer.classes) and all(
-        isinstance(name, str)
-        and name not in ("Identity", "RNN", "LSTM", "GRU", "DataParallel", "Sequential")
-        for name in layer.classes
-    )
+    if isinstance(cls, str):
+        return layers.call(frame, node, layer, cls, arguments) or _opaque(frame, node, arguments)
+    if target := _symbol(cls.find_method("forward")):
+        return _call_project(
+            frame, node, target, replace(layer, classes=frozenset({cls})), arguments
+        )
+    return _opaque(frame, node, arguments)

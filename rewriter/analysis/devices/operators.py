@@ -1,5 +1,7 @@
 """How torch's functions, methods and layers treat devices."""
 
+import re
+
 from rewriter.analysis.torch_api import CASTS, LIKE_FACTORIES, NEW_FACTORIES, SIZED_FACTORIES
 
 
@@ -85,7 +87,7 @@ ONE_TENSOR = (
 )
 SEVERAL_TENSORS = _names(
     """
-    aminmax broadcast_tensors chunk cummax cummin eig eigh inv_ex kthvalue lstsq lu lu_factor
+    aminmax broadcast_tensors cholesky_ex chunk cummax cummin eig eigh inv_ex kthvalue lstsq lu lu_factor
     meshgrid mode multi_head_attention_forward qr slogdet solve_ex sort split std_mean svd
     tensor_split topk unbind unique unique_consecutive var_mean
     """
@@ -99,13 +101,8 @@ TENSOR_POSITIONS = {
 }
 COMPARISONS = _names("allclose equal")
 # Every function of these computes on its operands' device.
-OPERATOR_PACKAGES = (
-    "einops.",
-    "torch.fft.",
-    "torch.linalg.",
-    "torch.nn.functional.",
-    "torch.special.",
-    "torchvision.ops.",
+_OPERATOR_PACKAGES = _names(
+    "torch.fft torch.linalg torch.nn.functional torch.special torchvision.ops"
 )
 # Given a tensor, these need it on the CPU.
 HOST_PACKAGES = (
@@ -120,8 +117,8 @@ HOST_PACKAGES = (
 )
 # Arguments that stay on the CPU, or may, while the others are on a GPU: by position and name.
 HOST_ARGUMENTS = {
-    "ctc_loss": ((2, "input_lengths"), (3, "target_lengths")),
-    "CTCLoss": ((2, "input_lengths"), (3, "target_lengths")),
+    "ctc_loss": ((1, "targets"), (2, "input_lengths"), (3, "target_lengths")),
+    "CTCLoss": ((1, "targets"), (2, "input_lengths"), (3, "target_lengths")),
     "pack_padded_sequence": ((1, "lengths"),),
     "PackedSequence": ((1, "batch_sizes"),),
     "tensor_split": ((1, "tensor_indices_or_sections"),),
@@ -141,8 +138,11 @@ ARRAY_ATTRIBUTES = _names(
     repeat reshape shape squeeze std sum to transpose var view
     """
 )
+# Elementwise methods that still make sense only for a tensor with dims.
+NEED_DIMS = _names("cumprod cumsum flip log_softmax roll softmax t transpose tril triu")
 # Functions of torch that take a Python number or list where others take a tensor.
 TAKE_NUMBERS = _names("bucketize einsum isin normal pow remainder searchsorted xlogy")
+TAKE_LISTS = JOINS | _names("block_diag meshgrid multi_dot")
 
 # Built-in layers that always have this weight, by a pattern for the class name.
 LAYER_WEIGHTS = {
@@ -155,3 +155,18 @@ LAYER_WEIGHTS = {
 STATEFUL_LAYERS = r"(Sync)?BatchNorm(\dd)?|LayerNorm|GroupNorm|RMSNorm|Transformer\w*|Lazy\w+"
 TUPLE_LAYERS = r"RNN|LSTM|GRU|LSTMCell|MultiheadAttention|AdaptiveLogSoftmaxWithLoss"
 LAYER_CONTAINERS = _names("ModuleDict ModuleList ParameterDict ParameterList")
+
+
+def operator_name(dotted: str | None) -> str | None:
+    """The bare name of a function that computes on the device of its operands."""
+    package, _, name = (dotted or "").rpartition(".")
+    if package in ("torch", "torch.nn.utils.rnn", "einops"):
+        return name if name in ONE_TENSOR or name in SEVERAL_TENSORS | COMPARISONS else None
+    return name if package in _OPERATOR_PACKAGES and name.islower() else None
+
+
+def layer_weight(name: str) -> str | None:
+    """The weight that a built-in layer always has."""
+    return next(
+        (weight for kind, weight in LAYER_WEIGHTS.items() if re.fullmatch(kind, name)), None
+    )

@@ -11,20 +11,31 @@ from typing import TypeVar
 
 from rewriter.analysis.calls import bind
 from rewriter.analysis.classes import Class, Store, owner_of_self
-from rewriter.analysis.devices import invocations
+from rewriter.analysis.devices import invocations, layers
 from rewriter.analysis.devices.candidates import placers
 from rewriter.analysis.devices.evidence import Evidence
-from rewriter.analysis.devices.signatures import annotated
 from rewriter.analysis.devices.frames import Frame
+from rewriter.analysis.devices.signatures import annotated
 from rewriter.analysis.devices.tensors import device_argument
 from rewriter.analysis.devices.trace import Fate
-from rewriter.analysis.devices.values import UNKNOWN, Home, Kind, Role, Value, container, join
+from rewriter.analysis.devices.values import (
+    REGISTERED,
+    UNKNOWN,
+    Home,
+    Kind,
+    Role,
+    Site,
+    Value,
+    container,
+    join,
+)
 from rewriter.analysis.module import Module
 from rewriter.analysis.project import Symbol
 from rewriter.analysis.scopes import FunctionNode, parameters
 
 _Answer = TypeVar("_Answer")
 _MAX_NESTING = 12
+_MOVES = r"\.(to|cuda|type_as|new\w*)\(|_like\(|device=|\bfn\("
 
 
 @lru_cache(maxsize=1)
@@ -37,9 +48,16 @@ def stores_of(cls: Class, name: str) -> list[Store]:
     return [store for entry in cls.lineage for store in entry.stores.get(name, [])]
 
 
+def is_class_attribute(classes: list[Class], name: str) -> bool:
+    return any(name in cls.module.index.opened_by[cls.node].bindings for cls in classes)
+
+
 class Program:
     def __init__(self) -> None:
         self._known: dict[Hashable, object] = {}
+        self._evidence: dict[ast.AST, Evidence] = {}
+        self._runs: dict[FunctionNode, Frame] = {}
+        self._under_way: set[FunctionNode] = set()
         self._nesting = 0
 
     def _once(self, key: Hashable, work: Callable[[], _Answer], meanwhile: _Answer) -> _Answer:
@@ -57,11 +75,12 @@ class Program:
 
     def run(self, module: Module, function: FunctionNode) -> Frame:
         """The function's run on any arguments. One that is still under way is partly filled."""
-        key = ("run", function)
-        if key not in self._known:
-            frame = self._known[key] = Frame(self, module, function)
+        if function not in self._runs:
+            frame = self._runs[function] = Frame(self, module, function)
+            self._under_way.add(function)
             frame.trace.note(Fate.RETURNED, frame.run({}))
-        return self._known[key]  # type: ignore[return-value]
+            self._under_way.remove(function)
+        return self._runs[function]
 
     @staticmethod
     def places(function: Symbol) -> bool:
@@ -69,12 +88,10 @@ class Program:
         return function.node in placers(function.module)
 
     def evidence(self, module: Module, function: FunctionNode | ast.Module) -> Evidence:
-        key = ("evidence", function)
-        if key not in self._known:
-            self._known[key] = Evidence(
-                module, function, partial(self._passed_as, module, function)
-            )
-        return self._known[key]  # type: ignore[return-value]
+        if function not in self._evidence:
+            passed_as = partial(self._passed_as, module, function)
+            self._evidence[function] = Evidence(module, function, passed_as)
+        return self._evidence[function]
 
     def _passed_as(
         self, module: Module, function: FunctionNode | ast.Module, call: ast.Call, node: ast.expr
@@ -84,7 +101,7 @@ class Program:
         target, func = invocations.project_callee(frame, call, None), call.func
         if not target:
             layer = self._layer(frame, func)
-            if invocations.takes_tensors(layer):
+            if layers.takes_tensors(layer):
                 is_loss = all(str(name).endswith("Loss") for name in layer.classes)
                 return Kind.TENSOR if node in call.args[: 1 + is_loss] else Kind.UNKNOWN
             only = next(iter(layer.classes)) if len(layer.classes) == 1 else None
@@ -141,41 +158,39 @@ class Program:
         return _rehomed(value, holder.homes) if holder.homes else value
 
     def _attribute(self, cls: Class, name: str) -> Value:
-        return self._once(
-            ("attribute", cls, name), partial(self._read_attribute, cls, name), UNKNOWN
-        )
+        # While a method that sets it is still being run, only part of its values is known.
+        stores = self._once(("stores", cls, name), partial(stores_of, cls, name), [])
+        unfinished = frozenset(self._under_way.intersection(store.method.node for store in stores))
+        work = partial(self._read_attribute, cls, name)
+        return self._once(("attribute", cls, name, unfinished), work, UNKNOWN)
 
     def _read_attribute(self, cls: Class, name: str) -> Value:
-        own = Home(Role.WEIGHT, name if self.is_spread(cls) else None)
         stores = stores_of(cls, name)
-        if not cls.is_module and not any(self._stored(store).classes for store in stores):
-            own = Home(Role.INPUT, name)
-        homes = frozenset({own})
+        own = Value.at(Kind.UNKNOWN, Role.WEIGHT if cls.is_module else Role.INPUT, name)
         if method := cls.find_method(name):
-            return annotated(method.node.returns, Value.at(Kind.UNKNOWN, own.role, name))
+            return annotated(method.node.returns, own)
         if not stores:
-            declared = any(
-                name in entry.module.index.opened_by[entry.node].bindings for entry in cls.lineage
+            return (
+                Value.at(Kind.UNKNOWN, Role.STORED, name)
+                if is_class_attribute(cls.lineage, name)
+                else own
             )
-            return Value.at(
-                Kind.UNKNOWN, Role.STORED if declared and name == "device" else own.role, name
-            )
-        values = [self._stored(store) for store in stores]
-        value = join(values)
-        if any(
-            isinstance(store.node, ast.Call) and "register_" in ast.unparse(store.node.func)
-            for store in stores
-        ):
-            sure = all(option.is_tensor and option.sure for option in values)
-            return Value(
-                Kind.TENSOR, homes, sure=sure, rank=value.rank, classes=frozenset({"Parameter"})
-            )
+        values = {store: self._stored(store) for store in stores}
+        value = join(values.values())
+        together = cls.is_module and not self.is_spread(cls)
+        homes = frozenset({Home(Role.WEIGHT)}) if together else own.homes
+        if any(map(_registers_tensor, stores)):
+            sure = value.is_tensor and value.sure
+            return Value(Kind.TENSOR, homes, sure, rank=value.rank, classes=REGISTERED)
         if any(leaf.classes for leaf in value.leaves()):
             return _rehomed(value, homes, every=True)
-        if own.role is Role.INPUT:
-            return _kept(value, Value(Kind.UNKNOWN, homes), keeps_sites=False)
-        is_settled = all(store.method.node.name == "__init__" for store in stores)
-        return _kept(value, Value.at(Kind.UNKNOWN, Role.STORED if is_settled else Role.INPUT, name))
+        later = [store for store in stores if store.method.node.name != "__init__"]
+        if not cls.is_module or any(map(_moves, later)):
+            return _kept(value, Value.at(Kind.UNKNOWN, Role.INPUT, name), keeps_sites=False)
+        first = join(values[store] for store in stores if store not in later)
+        if first.sites:  # Later stores, such as a running mean, start from the first value.
+            value = join([first, *(v for v in values.values() if v.kind is Kind.PLAIN)])
+        return _kept(value, Value.at(Kind.UNKNOWN, Role.INPUT if later else Role.STORED, name))
 
     def _stored(self, store: Store) -> Value:
         if store.value is None:
@@ -206,23 +221,26 @@ class Program:
         return self._once(("devices", cls), work, set())
 
 
+def _registers_tensor(store: Store) -> bool:
+    method = getattr(getattr(store.node, "func", None), "attr", "")
+    return method in ("register_buffer", "register_parameter")
+
+
+def _moves(store: Store) -> bool:
+    """Whether a store can put the attribute on another device."""
+    source = store.method.owner.module.source
+    return bool(store.value and re.search(_MOVES, source.segment(store.value)))
+
+
 def _kept(value: Value, unknown: Value, keeps_sites: bool = True) -> Value:
     """What still holds of a value when it is read in a later call."""
     if value.kind in (Kind.PLAIN, Kind.NUMPY):
         return value
-    if value.kind is Kind.OBJECT:
-        return replace(value, homes=unknown.homes)
-    if (
-        value.kind is Kind.CONTAINER
-        and keeps_sites
-        and all(leaf.sites for leaf in value.leaves())
-        and value.items
-    ):
-        return container((_kept(item, unknown) for item in value.items), value.ordered)
-    if not value.is_tensor:
-        return unknown
-    made = value.homes and all(home.role in (Role.DEFAULT, Role.ATTRIBUTE) for home in value.homes)
-    return value if made and keeps_sites else replace(value, homes=unknown.homes)
+    homes = {home for leaf in value.leaves() for home in leaf.homes}
+    made = all(leaf.is_tensor for leaf in value.leaves()) and homes
+    if keeps_sites and made and all(isinstance(home, Site) and home.on_cpu for home in homes):
+        return value
+    return unknown if value.kind is Kind.CONTAINER else replace(value, homes=unknown.homes)
 
 
 def _rehomed(value: Value, homes: frozenset[Home], every: bool = False) -> Value:

@@ -14,7 +14,7 @@ from rewriter.analysis.scopes import FunctionNode
 
 _TENSOR_TYPE = r"(Float|Long|Bool|Int|Byte|Double)?Tensor|Parameter"
 _SEQUENCES = {"list", "List", "tuple", "Tuple", "Sequence", "Iterable"}
-_INPUT_NAMES = r"[xX]|inputs?|im(g|age)s?|feat(ure)?s?|logits|scores|hidden_states|embeddings"
+INPUT_NAMES = r"[xX]|inputs?|im(g|age)s?|feat(ure)?s?|logits|scores|hidden_states|embeddings"
 _LABEL_NAMES = r"labels|targets|tokens"
 
 
@@ -33,7 +33,7 @@ def declared(module: Module, function: FunctionNode, parameter: ast.arg, value: 
     if _is_presumed(module, parameter):
         # Only in a module is the name enough. Elsewhere a fix must allow for a number.
         is_layer_input = (
-            method and method.owner.is_module and re.fullmatch(_INPUT_NAMES, parameter.arg)
+            method and method.owner.is_module and re.fullmatch(INPUT_NAMES, parameter.arg)
         )
         return replace(
             value, kind=Kind.ARRAY, sure=bool(is_layer_input), presumed=not is_layer_input
@@ -43,7 +43,7 @@ def declared(module: Module, function: FunctionNode, parameter: ast.arg, value: 
 
 def _is_presumed(module: Module, parameter: ast.arg) -> bool:
     """Whether it is named like a tensor, and only ever an operand or an index."""
-    if not re.fullmatch(f"{_INPUT_NAMES}|{_LABEL_NAMES}", parameter.arg):
+    if not re.fullmatch(f"{INPUT_NAMES}|{_LABEL_NAMES}", parameter.arg):
         return False
     uses = module.uses(module.flow(parameter).definition_at[parameter])
     return all(

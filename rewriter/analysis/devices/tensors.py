@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING
 
 from rewriter.analysis.calls import argument
 from rewriter.analysis.devices import operators
-from rewriter.analysis.devices.evidence import operator_name
+from rewriter.analysis.devices.operators import operator_name
 from rewriter.analysis.devices.trace import Fate, Operand
 from rewriter.analysis.devices.values import (
-    GPU,
     HOST,
     NUMBERS,
     NUMPY,
     PLAIN,
+    REGISTERED,
     Home,
     Kind,
     Role,
@@ -78,7 +78,8 @@ def cast_to(legacy: str) -> str:
 def names_dtype(module: Module, node: ast.expr) -> bool:
     is_constant = re.fullmatch(r"torch\.[a-z]\w*", module.qualified(node) or "")
     return bool(
-        is_constant or re.fullmatch(r"(?i)[\w.]*dtype\w*(\(.*\))?|.*\.dtype", ast.unparse(node))
+        is_constant
+        or re.fullmatch(r"(?i)[\w.]*dtype\w*(\(.*\))?|.*\.dtype", module.source.segment(node))
     )
 
 
@@ -113,7 +114,7 @@ def function(frame: Frame, node: ast.Call, dotted: str, arguments: list[Operand]
         return as_tensor(arguments[0]).value if arguments else None
     if dotted.startswith("torch.nn.") and name in ("Parameter", "Buffer"):
         frame.trace.note(Fate.ESCAPES, first)
-        return Value(Kind.TENSOR, first.homes, rank=first.rank, classes=frozenset({"Parameter"}))
+        return Value(Kind.TENSOR, first.homes, rank=first.rank, classes=REGISTERED)
     if dotted == "torch.autograd.grad":
         given = (argument(node, 0, "outputs"), argument(node, 2, "grad_outputs"))
         result = frame.trace.combine(
@@ -180,7 +181,7 @@ def make(frame: Frame, node: ast.Call, name: str, arguments: list[Operand]) -> V
     made = Value(Kind.TENSOR, rank=_rank(frame, node, name), integral=_is_integral(node, name))
     keywords = {keyword.arg for keyword in node.keywords}
     if device := argument(node, None, "device"):
-        return _place(frame, node, made, frame.values[device], device)
+        return _place(frame, node, made, device)
     if name.startswith("cuda."):
         return frame.site(Role.PINNED, node, made)
     if keywords & {None, "out", "pin_memory", "names"}:
@@ -219,7 +220,7 @@ def _size_rank(frame: Frame, sizes: list[ast.expr]) -> int | None:
     if len(sizes) == 1 and isinstance(sizes[0], ast.Tuple | ast.List):
         sizes = sizes[0].elts
     elif len(sizes) == 1:
-        whole = re.search(r"(?i)(shape|sizes|dims|^size)$", ast.unparse(sizes[0]))
+        whole = re.search(r"(?i)(shape|sizes|dims|^size)$", frame.text(sizes[0]))
         if whole or frame.values[sizes[0]].kind is Kind.CONTAINER:
             return None
     return None if any(isinstance(size, ast.Starred) for size in sizes) else len(sizes)
@@ -242,13 +243,22 @@ def _is_integral(node: ast.Call, name: str) -> bool:
     )
 
 
-def _place(frame: Frame, node: ast.Call, tensor: Value, device: Value, named: ast.expr) -> Value:
+def names_device(node: ast.expr) -> bool:
+    """Whether a reference is named like a device: `DEVICE`, `self.dev1`, `x.device`."""
+    name = getattr(node, "id", None) or getattr(node, "attr", "")
+    return bool(re.fullmatch(r"(?i)(.*_)?(dev|device)_?\d*", name))
+
+
+def _place(frame: Frame, node: ast.Call, tensor: Value, named: ast.expr) -> Value:
     """A tensor on the device that an argument names."""
-    roles = {home.role for home in device.homes}
-    is_number = isinstance(named, ast.Constant) and isinstance(named.value, int)
-    if is_number or (
-        roles - {Role.HOST} and roles <= {Role.GPU, Role.STORED, Role.HOST} and not device.is_tensor
-    ):
+    device = frame.values[named]
+    roles = {home.role for home in device.homes} - {Role.HOST}
+    owner = frame.values.get(named.value, PLAIN) if isinstance(named, ast.Attribute) else device
+    is_device = (
+        device.kind is Kind.DEVICE or names_device(named)
+    ) and owner.kind is not Kind.TENSOR
+    is_index = isinstance(named, ast.Constant) and isinstance(named.value, int)
+    if is_index or (is_device and roles and roles <= {Role.GPU, Role.STORED}):
         return frame.site(Role.PINNED, node, tensor)
     homes = device.homes or frozenset({Home(Role.OPAQUE, node)})
     return replace(tensor, kind=Kind.TENSOR, homes=homes)
@@ -292,10 +302,11 @@ def _convert(frame: Frame, node: ast.Call, name: str, value: Value) -> Value:
         homes = frame.values[like].homes if like in frame.values else {Home(Role.OPAQUE, node)}
         return replace(result, kind=Kind.TENSOR, homes=frozenset(homes))
     frame.trace.sent.update(value.off_cpu)
+    if name == "cuda" and named is None:
+        return frame.site(Role.PINNED, node, result)
     if named is None:
-        home = GPU if name == "cuda" else Home(Role.OPAQUE, node)
-        return _place(frame, node, result, Value(Kind.DEVICE, frozenset({home})), node)
-    return _place(frame, node, result, frame.values[named], named)
+        return replace(result, kind=Kind.TENSOR, homes=frozenset({Home(Role.OPAQUE, node)}))
+    return _place(frame, node, result, named)
 
 
 def _operate(frame: Frame, node: ast.Call, spelled: str, arguments: list[Operand]) -> Value:
@@ -336,7 +347,7 @@ def _operate(frame: Frame, node: ast.Call, spelled: str, arguments: list[Operand
         or (first.integral and keeps_dtype and name not in CASTS),
     )
     if device := argument(node, None, "device"):
-        return _place(frame, node, result, frame.values[device], device)
+        return _place(frame, node, result, device)
     return container([result]) if _gives_several(node, name, arguments) else result
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from itertools import permutations
 from typing import TYPE_CHECKING
 
-from rewriter.analysis.devices.values import HOST, Home, Kind, Role, Site, Value
+from rewriter.analysis.devices.values import FOLLOWING, HOST, Home, Kind, Role, Site, Value
 
 if TYPE_CHECKING:
     from rewriter.analysis.devices.frames import Frame
@@ -82,8 +82,23 @@ class Trace:
     def places(self, homes: Iterable[Home]) -> set[Home]:
         return set(map(self.place, homes))
 
-    def roles(self, place: Home) -> set[Role]:
-        return {place.role, *(home.role for home in self._leaders if self.place(home) == place)}
+    def roles(self, homes: Iterable[Home]) -> set[Role]:
+        """The roles of these homes, and of all others on their devices."""
+        places = self.places(homes)
+        return {home.role for home in (*places, *self._leaders) if self.place(home) in places}
+
+    def is_as_given(self, value: Value) -> bool:
+        """Whether a tensor is where the caller put the input or the module, and is used there."""
+        return all(home.role in FOLLOWING and home not in self.sent for home in value.homes)
+
+    def tied_to(self, site: Site) -> set[Site]:
+        """A site, and all that must move if it does."""
+        found, queue = {site}, [site]
+        while queue:
+            fresh = self.ties[queue.pop()] - found
+            found |= fresh
+            queue += fresh
+        return found
 
     def note(self, fate: Fate, *values: Value) -> None:
         for site in (site for value in values for leaf in value.leaves() for site in leaf.sites):

@@ -43,6 +43,9 @@ class Role(enum.Enum):
     PINNED = enum.auto()  # Put on a hard-coded, global or cached device.
 
 
+FOLLOWING = frozenset({Role.INPUT, Role.WEIGHT})
+
+
 @dataclass(frozen=True)
 class Home:
     """One reason for a tensor to be where it is."""
@@ -64,6 +67,8 @@ class Site(Home):
     is_read: bool = False  # The tensor was made before this call, and the expression only reads it.
 
 
+# The `classes` of a parameter or buffer, which moves with its module.
+REGISTERED: frozenset[Class | str] = frozenset({"Parameter"})
 HOST, GPU = Home(Role.HOST), Home(Role.GPU)
 
 

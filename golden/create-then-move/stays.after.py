@@ -1,0 +1,13 @@
+# line 7: create-then-move (skipped): one of its options would act differently on the device
+# line 8: create-then-move (skipped): it is computed in float64, which not every device has
+
+import torch
+
+
+def tables(x, kind):
+    noise = torch.randn(3).to(x.device)
+    data = torch.tensor([1, 2]).to(x.device)
+    start = torch.zeros(3, requires_grad=True).to(x.device)
+    exact = torch.linspace(0, 1, 3, dtype=torch.float64).float().to(x.device)
+    grid = torch.arange(3).expand(2, 3).to(x.device)
+    return noise, data, start, exact, grid, torch.ones(3).to(kind), torch.ones(3).to(x)

@@ -1,0 +1,16 @@
+# line 12: tensor-attribute (fixed, unsafe): this attribute stays on the CPU when its module is moved; on a GPU, this raises "Expected all tensors to be on the same device": make it a buffer, whose dtype will follow `.half()`
+# line 13: tensor-attribute (fixed, unsafe): this attribute stays on the CPU when its module is moved; on a GPU, this raises "Expected all tensors to be on the same device": make it a buffer, whose dtype will follow `.half()`
+
+# unsafe
+import torch
+from torch import nn
+
+
+class Totals(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.register_buffer("sums", torch.zeros(width), persistent=False)
+
+    def forward(self, x):
+        self.sums += x.detach().sum(0)
+        return x - self.sums
