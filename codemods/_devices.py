@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 from rewriter.analysis.calls import argument
 from rewriter.analysis.devices import operators
 from rewriter.analysis.devices.frames import Frame
 from rewriter.analysis.devices.groups import Group
 from rewriter.analysis.devices.plans import Placement, Plan, plans
-from rewriter.analysis.devices.tensors import cast_to, device_argument, factory_name, legacy_type
+from rewriter.analysis.devices.spellings import cast_to, device_argument, factory_name, legacy_type
 from rewriter.analysis.devices.trace import Contact
 from rewriter.analysis.devices.values import Role
 from rewriter.analysis.module import Module
 from rewriter.analysis.torch_api import CASTS
 from rewriter.rules import Finding, Grade, Note, Skip
-from rewriter.source.calls import add_keyword, append_method, change_call
+from rewriter.source.calls import add_keyword, append_method, change_call, drops_comment
 from rewriter.source.edits import Edit
 from rewriter.source.text import Span
 
@@ -27,30 +28,25 @@ _CONSEQUENCES = {
     Contact.FILLED: "copies each stored value between devices, and the result or its backward "
     'pass can raise "Expected all tensors to be on the same device"',
     Contact.COPIED: "copies it to the GPU at every use",
-    Contact.PASSED: 'lets the layer raise "Expected all tensors to be on the same device"',
+    Contact.PASSED: 'lets the callee raise "Expected all tensors to be on the same device"',
     Contact.RESULT: 'makes the caller raise "Expected all tensors to be on the same device"',
 }
 _MAX_NOTES = 3
+_MAX_QUOTE = 40
 
 
 def findings(
-    module: Module, role: Role, describe: Callable[[Plan], Finding] | None = None
+    module: Module, role: Role, describe: Callable[[Plan], Finding]
 ) -> Iterator[Finding | Skip]:
     """A result for each group with this role."""
-    if "torch" not in module.source.text:
-        return
-    for plan in plans(module):
+    for plan in (plan for plan in plans(module) if plan.group.role is role):
         group = plan.group
-        if group.role is not role:
-            continue
-        if describe and group.faults:
-            result = describe(plan)
-        else:
-            result = None
+        result = describe(plan) if group.faults else None
+        # A fixed device may be the only one in use, so that is no fault to report.
         if result and (result.edits or (group.raises and role is not Role.PINNED)):
             yield result
-        elif group.root.module is module:
-            yield Skip(_origin(module, group), plan.reason)
+        else:
+            yield Skip(_origin(module, group), plan.reason or "it cannot be rewritten cleanly")
 
 
 def finding(
@@ -62,45 +58,34 @@ def finding(
     grade: Grade = Grade.SAFE,
 ) -> Finding:
     """`fault` says where the tensor is, and when that goes wrong."""
-    group, origin = plan.group, _origin(module, plan.group)
+    group = plan.group
     devices = " and ".join(dict.fromkeys(f"`{p.device}`" for p in plan.placements))
-    remedy = remedy or (
-        f"put it on {devices}" if edits else f"move it by hand, since {plan.reason}"
-    )
-    notes = [
-        Note(span, "this tensor moves with it")
-        for site in group.sites
-        if (span := _span(module, site.frame, site.node)) and span != origin
-    ]
-    for meeting in group.faults[:_MAX_NOTES]:
-        if span := _span(module, meeting.frame, meeting.node):
-            other = meeting.frame.text(meeting.other.node)
-            text = (
-                "it is returned here"
-                if meeting.contact is Contact.RESULT
-                else f"it meets `{other}` here"
-            )
-            notes.append(
-                Note(
-                    span,
-                    text
-                    if len(text) < 60 and "\n" not in text
-                    else "it meets the other tensor here",
-                )
-            )
-    if "getattr(" in devices and grade is Grade.SAFE:
-        grade, remedy = (
-            Grade.GUARDED,
-            f"{remedy} (annotate it as a tensor first, for a plain `.device`)",
-        )
+    if drops_comment(module.source, edits):
+        edits, plan = [], replace(plan, reason="a comment would be lost")
+    if not edits:
+        grade, remedy = Grade.REPORT, f"move it by hand, since {plan.reason}"
+    elif not remedy:
+        remedy = f"put it on {devices}"
+        if "getattr(" in devices:
+            grade, remedy = Grade.GUARDED, f"{remedy} (a `Tensor` annotation would allow `.device`)"
     message = f"{fault}, this {_CONSEQUENCES[group.faults[0].contact]}: {remedy}"
-    return Finding(
-        origin,
-        message,
-        grade if edits else Grade.REPORT,
-        tuple(edits),
-        notes=tuple(dict.fromkeys(notes)),
-    )
+    notes = tuple(dict.fromkeys(_notes(module, group)))
+    return Finding(_origin(module, group), message, grade, tuple(edits), notes=notes)
+
+
+def _notes(module: Module, group: Group) -> Iterator[Note]:
+    for site in group.sites:
+        span = _span(module, site.frame, site.node)
+        if span and span != _origin(module, group):
+            yield Note(span, "this tensor goes with it")
+    for meeting in group.faults[:_MAX_NOTES]:
+        other = meeting.frame.text(meeting.other.node)
+        other = (
+            f"`{other}`" if len(other) <= _MAX_QUOTE and "\n" not in other else "the other tensor"
+        )
+        if span := _span(module, meeting.frame, meeting.node):
+            is_result = meeting.contact is Contact.RESULT
+            yield Note(span, "it is returned here" if is_result else f"it meets {other} here")
 
 
 def _origin(module: Module, group: Group) -> Span:

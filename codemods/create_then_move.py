@@ -25,7 +25,7 @@ from collections.abc import Iterator
 
 from rewriter.analysis.devices import operators
 from rewriter.analysis.devices.evidence import root_of
-from rewriter.analysis.devices.tensors import (
+from rewriter.analysis.devices.spellings import (
     device_argument,
     factory_name,
     names_device,
@@ -34,7 +34,7 @@ from rewriter.analysis.devices.tensors import (
 from rewriter.analysis.module import Module
 from rewriter.analysis.torch_api import CASTS
 from rewriter.rules import Context, Finding, Grade, Note, Rule, Skip
-from rewriter.source.calls import add_keyword, change_call, drop_method, quoted
+from rewriter.source.calls import add_keyword, change_call, drop_method, drops_comment, quoted
 from rewriter.source.edits import Edit
 
 # Methods that give the same tensor, with the same layout, before or after a move.
@@ -65,10 +65,11 @@ def find(context: Context) -> Iterator[Finding | Skip]:
         if (device := _device(module, move)) is None:
             continue
         span = module.source.span(factory)
-        if reason := _obstacle(module, factory, steps, move):
-            yield Skip(span, reason)
-            continue
         edits = add_keyword(module.source, factory, "device", device), _without_device(module, move)
+        reason = _obstacle(module, factory, steps, move)
+        if reason or drops_comment(module.source, edits):
+            yield Skip(span, reason or "a comment would be lost")
+            continue
         message = f"this tensor is filled on the CPU and then copied: create it on `{device}`"
         note = Note(module.source.span(move), "it is moved here")
         yield Finding(span, message, Grade.SAFE, edits, notes=(note,))
@@ -102,7 +103,7 @@ def _device(module: Module, move: ast.Call) -> str | None:
 
 
 def _obstacle(module: Module, factory: ast.Call, steps: list[ast.Call], move: ast.Call) -> str:
-    if {k.arg for k in factory.keywords} & {None, "out", "pin_memory", "requires_grad", "names"}:
+    if {k.arg for k in factory.keywords} & {*operators.PLACING_KEYWORDS, "requires_grad"}:
         return "one of its options would act differently on the device"
     extras = [*move.args, *(k.value for k in move.keywords if k.arg != "non_blocking")]
     if not all(
@@ -111,11 +112,6 @@ def _obstacle(module: Module, factory: ast.Call, steps: list[ast.Call], move: as
         return "the move has options that a factory lacks"
     if (steps or len(extras) > 1) and re.search("float64|double", ast.unparse(move.func)):
         return "it is computed in float64, which not every device has"
-    source = module.source
-    if any(
-        line >= (move.func.value.end_lineno or 0) for line, _ in source.comments(source.span(move))
-    ):  # type: ignore[attr-defined]
-        return "a comment would be lost"
     return ""
 
 

@@ -31,7 +31,7 @@ from itertools import chain
 from codemods._devices import finding, findings, retype
 from rewriter.analysis.calls import argument
 from rewriter.analysis.devices.plans import Placement, Plan
-from rewriter.analysis.devices.tensors import device_argument, factory_name
+from rewriter.analysis.devices.spellings import device_argument, factory_name
 from rewriter.analysis.devices.values import Role
 from rewriter.analysis.module import Module
 from rewriter.rules import Context, Finding, Rule, Skip

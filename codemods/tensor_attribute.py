@@ -20,7 +20,8 @@ After:
 The buffer is not persistent, so checkpoints keep their keys. A buffer also follows `model.half()`,
 which would change the dtype and precision of `... + self.offset`. So the tensor becomes a buffer
 only if it holds integers, or if every use needs it in the input's dtype anyway. Otherwise a copy
-is moved where it is used. A float that is updated in place can only be a buffer: that fix is unsafe.
+is moved where it is used. A float that is updated in place can only be a buffer, so that fix
+is unsafe.
 
 Left alone: tensors that are read one number at a time, only index or are only filled, or are
 moved by the class itself.

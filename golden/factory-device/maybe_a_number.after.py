@@ -1,4 +1,4 @@
-# line 5: factory-device (fixed, guarded): this tensor is made on the CPU; with the input or the module on a GPU, this raises "indices should be either on cpu or on the same device as the indexed tensor": put it on `getattr(labels, "device", None)` (annotate it as a tensor first, for a plain `.device`)
+# line 5: factory-device (fixed, guarded): this tensor is made on the CPU; with the input or the module on a GPU, this raises "indices should be either on cpu or on the same device as the indexed tensor": put it on `getattr(labels, "device", None)` (a `Tensor` annotation would allow `.device`)
 # line 9: factory-device (skipped): it meets no tensor that follows the input or the module
 
 import torch

@@ -2,7 +2,7 @@
 # line 12: factory-device (skipped): it is needed on the CPU
 # line 19: factory-device (skipped): it is needed on the CPU
 # line 25: factory-device (skipped): it works from the CPU, and may be kept there on purpose
-# line 33: factory-device (skipped): it meets no tensor that follows the input or the module
+# line 33: factory-device (skipped): it is the target of an explicit copy
 
 import numpy as np
 import torch

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import ast
-import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import takewhile
 from typing import TYPE_CHECKING
 
 from rewriter.source.edits import Edit
@@ -60,9 +60,7 @@ def change_call(
     """Call another method, add a first argument, leave some out, or follow it with `.then()`."""
     import libcst as cst
 
-    values = sorted(
-        [*call.args, *(keyword.value for keyword in call.keywords)], key=lambda v: source.span(v)
-    )
+    values = sorted([*call.args, *(keyword.value for keyword in call.keywords)], key=source.span)
 
     def transform(node: cst.Call) -> cst.Call:
         kept = [new for new, old in zip(node.args, values, strict=True) if old not in without]
@@ -109,6 +107,11 @@ def assignment_to_call(
     ]
 
 
+def drops_comment(source: Source, edits: Iterable[Edit]) -> bool:
+    """Whether the edits take away a comment, along with the argument or call that it is on."""
+    return any(source.slice(edit.span).count("#") > edit.text.count("#") for edit in edits)
+
+
 def quoted(source: Source, text: str) -> str:
     """A string literal, in the quotes that the file's other short strings have."""
     quotes = re.findall(r"""(?<!["'\w])(["'])[\w:.]+\1""", source.text)
@@ -137,6 +140,10 @@ def _rewrite(
     parsed = cst.ensure_type(cst.parse_expression(f"({old})"), cst.Call)
     changed = transform(parsed.with_changes(lpar=(), rpar=()))
     new = cst.Module([], default_newline=source.newline(span.start)).code_for_node(changed) + then
-    head = len(os.path.commonprefix([old, new]))
-    tail = len(os.path.commonprefix([old[head:][::-1], new[head:][::-1]]))
+    head = _shared_start(old, new)
+    tail = _shared_start(old[head:][::-1], new[head:][::-1])
     return Edit(Span(span.start + head, span.end - tail), new[head : len(new) - tail])
+
+
+def _shared_start(one: str, other: str) -> int:
+    return sum(1 for _ in takewhile(bool, map(str.__eq__, one, other)))

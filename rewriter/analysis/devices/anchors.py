@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import enum
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
@@ -13,8 +14,20 @@ from rewriter.analysis.devices.evidence import root_of
 from rewriter.analysis.devices.frames import Frame
 from rewriter.analysis.devices.operators import layer_weight
 from rewriter.analysis.devices.program import stores_of
+from rewriter.analysis.devices.spellings import last_name
 from rewriter.analysis.devices.values import Home, Kind, Role, Value
 from rewriter.analysis.flow import definitions
+
+
+class Form(enum.IntEnum):
+    """Ways to write a device, from the one that reads best."""
+
+    DEVICE = enum.auto()  # device
+    PARAMETER = enum.auto()  # x.device
+    LOCAL = enum.auto()
+    PART = enum.auto()  # batch["x"].device
+    WEIGHT = enum.auto()  # self.fc.weight.device
+    GUARDED = enum.auto()  # getattr(x, "device", None), which TorchScript lacks
 
 
 @dataclass(frozen=True)
@@ -24,7 +37,7 @@ class Anchor:
     device: str  # As it is to be written: `x.device`.
     value: Value
     has_dims: bool  # A 0-dim tensor can be on the CPU while all that it meets is on a GPU.
-    preference: tuple[int, int]  # Lower reads better.
+    preference: tuple[Form, int]  # Then by distance in lines.
 
 
 def anchors_at(frame: Frame, at: ast.expr) -> Iterator[Anchor]:
@@ -51,38 +64,24 @@ def _from_references(frame: Frame, at: ast.expr) -> Iterator[Anchor]:
     for node, known in frame.references.items():
         if known.kind in (Kind.PLAIN, Kind.CONTAINER) or not _is_available(frame, node, at):
             continue
-        is_name = isinstance(node, ast.Name)
-        sources = (
-            definitions(frame.module.flow(at).version(node.id, at))
-            if isinstance(node, ast.Name)
-            else []
-        )
-        is_local = any(sources)
-        value = frame.evidence.refine(node, frame.bound_by(sources) if is_local else known, at)
-        weight, text = _weight_of(value), frame.module.source.segment(node)
-        nearness = -1 if node in named_here else abs(position(at)[0] - position(node)[0])
-        if (
-            value.presumed
-            and is_name
-            and not value.sure
-            and not frame.module.project.contains(r"jit\.script")
-        ):
-            yield Anchor(f'getattr({text}, "device", None)', value, False, (9, nearness))
-        if not value.sure:
+        name = node.id if isinstance(node, ast.Name) else ""
+        sources = definitions(frame.module.flow(at).version(name, at))
+        value = frame.evidence.refine(node, frame.bound_by(sources) if any(sources) else known, at)
+        text, has_dims = frame.text(node), True
+        if value.sure and value.kind is Kind.DEVICE and name:
+            form, device = Form.DEVICE, text
+        elif value.sure and (weight := _weight_of(frame, value)):
+            form, device = Form.WEIGHT, f"{text}{weight}.device"
+        elif value.sure and value.is_tensor:
+            is_parameter = all(source and isinstance(source.node, ast.arg) for source in sources)
+            form = Form.PARAMETER if is_parameter else Form.LOCAL if name else Form.PART
+            device, has_dims = f"{text}.device", frame.evidence.shows_dims(node, value)
+        elif value.presumed and name and not frame.module.project.contains(r"jit\.script"):
+            form, device, has_dims = Form.GUARDED, f'getattr({text}, "device", None)', False
+        else:
             continue
-        if value.kind is Kind.DEVICE and is_name:
-            yield Anchor(text, value, True, (0, nearness))
-        elif weight:
-            yield Anchor(f"{text}{weight}.device", value, True, (4, nearness))
-        elif value.is_tensor:
-            is_parameter = is_local and all(s and isinstance(s.node, ast.arg) for s in sources)
-            has_dims = frame.evidence.shows_dims(node, value)
-            yield Anchor(
-                f"{text}.device",
-                value,
-                has_dims,
-                (1 if is_parameter else 2 if is_name else 3, nearness),
-            )
+        nearness = -1 if node in named_here else abs(position(at)[0] - position(node)[0])
+        yield Anchor(device, value, has_dims, (form, nearness))
 
 
 def _is_available(frame: Frame, node: ast.expr, at: ast.expr) -> bool:
@@ -120,10 +119,12 @@ def _from_weights(frame: Frame) -> Iterator[Anchor]:
     names = dict.fromkeys(name for cls in method.owner.lineage for name in cls.stores if name)
     for number, name in enumerate(names):
         value = frame.program.member(frame.receiver, name)
-        weight = _weight_of(value)
+        weight = _weight_of(frame, value)
         is_weight = value.sure and (weight or (value.is_tensor and value.classes))
         if is_weight and name.isidentifier() and _is_always_built(method, name):
-            yield Anchor(f"{method.receiver.arg}.{name}{weight}.device", value, True, (6, number))
+            yield Anchor(
+                f"{method.receiver.arg}.{name}{weight}.device", value, True, (Form.WEIGHT, number)
+            )
 
 
 def _is_always_built(method: Method, name: str) -> bool:
@@ -137,30 +138,27 @@ def _is_always_built(method: Method, name: str) -> bool:
     if not stores:
         return False
     lineage, built = method.owner.lineage, stores[0]
-    early: list[ast.AST] = [
-        s for s in built.method.node.body if position(s) <= position(built.node)
-    ]
-    early += [
-        cls.methods["__init__"].node
-        for cls in lineage
-        if cls != built.method.owner and "__init__" in cls.methods
-    ]
+    pending: list[ast.AST] = [s for s in built.method.node.body if s.lineno <= built.node.lineno]
+    others = (cls.methods.get("__init__") for cls in lineage if cls != built.method.owner)
+    pending += [other.node for other in others if other]
     reached = {"__init__"}
-    for code in early:  # Grows with each method that is reached.
-        for called in {
-            node.attr for node in ast.walk(code) if isinstance(node, ast.Attribute)
-        } - reached:
-            reached.add(called)
-            early += [cls.methods[called].node for cls in lineage if called in cls.methods]
+    while pending:
+        fresh = {last_name(node) for node in ast.walk(pending.pop())} - reached
+        reached |= fresh
+        pending += [
+            cls.methods[name].node for cls in lineage for name in fresh & cls.methods.keys()
+        ]
     return method.node.name not in reached
 
 
-def _weight_of(layer: Value) -> str:
+def _weight_of(frame: Frame, layer: Value) -> str:
     """The path from a built-in layer to a weight of it, or nothing."""
-    if layer.kind is not Kind.OBJECT:
+    # These leave `weight` a plain attribute, which is stale until the layer is next called.
+    is_recomputed = frame.module.words & {"prune", "spectral_norm", "weight_norm"}
+    if layer.kind is not Kind.OBJECT or is_recomputed:
         return ""
     if layer.classes == {"Sequential"} and layer.ordered:
-        inner = _weight_of(layer.items[0])
+        inner = _weight_of(frame, layer.items[0])
         return inner and f"[0]{inner}"
     weights = {layer_weight(cls) if isinstance(cls, str) else None for cls in layer.classes}
     return f".{weights.pop()}" if len(weights) == 1 and None not in weights else ""

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from rewriter.analysis.classes import Class, Store, owner_of_self
 from rewriter.analysis.devices.groups import Group, groups
 from rewriter.analysis.devices.program import Program, is_class_attribute
-from rewriter.analysis.devices.tensors import names_dtype
+from rewriter.analysis.devices.spellings import names_dtype
 from rewriter.analysis.devices.trace import Contact, Fate
 from rewriter.analysis.devices.values import Role
 from rewriter.analysis.module import Module

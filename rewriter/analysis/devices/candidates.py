@@ -9,7 +9,12 @@ from weakref import WeakKeyDictionary
 
 from rewriter.analysis.calls import argument
 from rewriter.analysis.classes import Class, method_of
-from rewriter.analysis.devices.tensors import device_argument, factory_name, legacy_type
+from rewriter.analysis.devices.spellings import (
+    device_argument,
+    factory_name,
+    last_name,
+    legacy_type,
+)
 from rewriter.analysis.module import Module
 from rewriter.analysis.scopes import FunctionNode
 
@@ -34,10 +39,8 @@ def _can_place(module: Module, call: ast.Call) -> bool:
     if device is None:
         is_retyped = method == "type" and any(legacy_type(module, part) for part in call.args)
         return method == "cuda" or is_retyped or factory_name(module, call) is not None
-    if isinstance(device, ast.Name):
-        sources = [found and (found.assigned or found.node) for found in module.reaching(device)]
-    else:
-        sources = [device]
+    found = module.reaching(device) if isinstance(device, ast.Name) else []
+    sources = [(known.assigned or known.node) if known else None for known in found] or [device]
     return not all(_is_callers_choice(module, source) for source in sources)
 
 
@@ -60,13 +63,11 @@ def candidates(module: Module) -> list[FunctionNode]:
     """The functions that place a tensor, or name something that can give them one."""
     found = {node for node in placers(module) if isinstance(node, FunctionNode)}
     words = set(_tensor_sources(module))
-    mentions = [(node.id, node) for node in module.nodes(ast.Name)]
-    mentions += [(node.attr, node) for node in module.nodes(ast.Attribute)]
+    mentions = [*module.nodes(ast.Name), *module.nodes(ast.Attribute)]
     for _ in range(2):  # The callers of a helper, and then theirs.
         words |= {function.name for function in found if function.name != "__init__"}
-        found |= {
-            user for word, node in mentions if word in words and (user := module.function(node))
-        }
+        users = (module.function(node) for node in mentions if last_name(node) in words)
+        found.update(filter(None, users))
     return [f for f in module.nodes(ast.FunctionDef) if f in found and not runs_on_host(module, f)]
 
 
@@ -76,9 +77,13 @@ def _tensor_sources(module: Module) -> Iterator[str]:
         if any(isinstance(b, ast.Name) and module.statement(b) in placers(module) for b in binders):
             yield name
     for call in module.nodes(ast.Call):
-        if module.qualified(call.func) and (symbol := module.project.resolve(module, call.func)):
-            if isinstance(symbol.node, FunctionNode) and symbol.node in placers(symbol.module):
-                yield getattr(call.func, "attr", None) or ast.unparse(call.func)
+        symbol = module.project.resolve(module, call.func) if module.qualified(call.func) else None
+        if (
+            symbol
+            and isinstance(symbol.node, FunctionNode)
+            and symbol.node in placers(symbol.module)
+        ):
+            yield last_name(call.func)
     for node in module.nodes(ast.ClassDef):
         for cls in Class.at(module, node).lineage:
             if cls.node in placers(cls.module):
@@ -106,5 +111,5 @@ def _may_be_tensor(module: Module, value: ast.expr) -> bool:
     """Whether an attribute's value is computed, and is neither a layer nor a parameter."""
     if isinstance(value, ast.Name):
         return any(not d or not isinstance(d.node, ast.arg) for d in module.reaching(value))
-    callee = ast.unparse(value.func).rpartition(".")[2] if isinstance(value, ast.Call) else ""
+    callee = last_name(value.func) if isinstance(value, ast.Call) else ""
     return not callee[:1].isupper() or callee.endswith(("Tensor", "Variable"))

@@ -17,6 +17,7 @@ from rewriter.analysis.devices.values import (
     GPU,
     HOST,
     NUMBERS,
+    NUMPY,
     PLAIN,
     UNKNOWN,
     Home,
@@ -56,7 +57,7 @@ class Frame:
         self.references: dict[ast.expr, Value] = {}
         self.receiver = UNKNOWN
         self.returns: list[Operand] = []
-        self.followed: dict[object, Value] = {}  # Results of calls, since loops are run twice.
+        self._followed: dict[object, Value] = {}  # Results of calls, since loops are run twice.
         self._bound: dict[Definition | None, Value] = {}
         self._stored: dict[str, Value] = {}  # What was assigned to attributes and items.
         self._tensors: dict[frozenset[Home], Value] = {}
@@ -79,12 +80,10 @@ class Frame:
     @property
     def is_forward(self) -> bool:
         """Whether torch itself expects the results on the device of the inputs."""
-        method = self.method
-        if method is None or method.node.name not in ("forward", "backward"):
+        if self.method is None or self.name not in ("forward", "backward"):
             return False
-        return is_autograd_function(method.owner) or (
-            method.owner.is_module and method.node.name == "forward"
-        )
+        owner = self.method.owner
+        return is_autograd_function(owner) or (owner.is_module and self.name == "forward")
 
     def run(self, arguments: Mapping[str, Value]) -> Value:
         """Follow the body, and give what it returns. Missing arguments can be anything."""
@@ -102,6 +101,16 @@ class Frame:
         returned = join(operand.value for operand in self.returns) if self.returns else PLAIN
         return annotated(self.function.returns, returned)
 
+    def follow(
+        self, call: ast.Call, module: Module, function: FunctionNode, arguments: Mapping[str, Value]
+    ) -> Value:
+        """Run one of the project's functions, as part of the same trace."""
+        key = (call, function, *arguments.items())
+        if key not in self._followed:
+            self.trace.calls_followed += 1
+            self._followed[key] = Frame(self.program, module, function, self, call).run(arguments)
+        return self._followed[key]
+
     def site(self, role: Role, node: ast.expr, like: Value, is_read: bool = False) -> Value:
         """A tensor like the given one, whose device this expression decides."""
         site = Site(role, node=node, frame=self, is_read=is_read)
@@ -118,6 +127,7 @@ class Frame:
 
     def evaluate(self, node: ast.expr) -> Value:
         value = self._evaluate(node)
+        # A global or attribute that was made before this call can be moved only where it is read.
         if earlier := [site for site in value.sites if site.frame.trace is not self.trace]:
             role = Role.ATTRIBUTE if earlier[0].frame.method else Role.DEFAULT
             value = self.site(role, node, value, is_read=True)
@@ -353,15 +363,11 @@ class Frame:
         values = [operand.value for operand in operands]
         kinds = {value.kind for value in values}
         if Kind.CONTAINER in kinds and not any(value.is_tensor for value in values):
-            return container(
-                value.item()
-                for value in values
-                if value.kind is not Kind.PLAIN and value != container([], True)
-            )
+            return container(item for value in values for item in value.items)
         is_matmul = isinstance(getattr(node, "op", None), ast.MatMult)
         result = self.trace.combine(self, node, operands, in_place=in_place, one_dtype=is_matmul)
         if result:
             return replace(result, rank=None) if is_matmul else result
         if Kind.UNKNOWN not in kinds or Kind.NUMPY in kinds:
-            return Value(Kind.NUMPY) if Kind.NUMPY in kinds else PLAIN
+            return NUMPY if Kind.NUMPY in kinds else PLAIN
         return join(value for value in values if value.kind is Kind.UNKNOWN)

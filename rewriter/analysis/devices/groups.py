@@ -11,11 +11,12 @@ from rewriter.analysis.devices import operators
 from rewriter.analysis.devices.control import accompanies
 from rewriter.analysis.devices.frames import Frame
 from rewriter.analysis.devices.results import result_meetings
-from rewriter.analysis.devices.tensors import factory_name
+from rewriter.analysis.devices.spellings import factory_name
 from rewriter.analysis.devices.trace import Contact, Fate, Meeting
 from rewriter.analysis.devices.values import FOLLOWING, Home, Kind, Role, Site
 
-_HOST_WORDS = r"(?i)(?<![a-z])(cpu|host|offload\w*|ram|dataset|(data)?loader)(?![a-z])"
+_HOST_WORDS = r"(?i)(?<![a-z])(cpu|host|offload\w*|ram)(?![a-z])"
+_WHOLE_DATASET = r"(?i)dataset|loader"
 _DEVICE_TEST = r"(?i)cuda|gpu|cpu|device"
 
 
@@ -74,7 +75,7 @@ class Group:
         meetings = self._with_followers
         contacts = {meeting.contact for meeting in meetings}
         names = {factory_name(site.frame.module, site.node) for site in self.sites}
-        blocking = {Fate.HOST, Fate.MOVED, Fate.ESCAPES, Fate.RANDOM}
+        blocking = {Fate.HOST, Fate.MOVED, Fate.ESCAPES, Fate.COPIED_INTO, Fate.RANDOM}
         if contacts == {Contact.COPIED}:
             blocking |= {Fate.RETURNED, Fate.READ}
         if fate := next((fate for fate in Fate if fate in blocking & self.fates), None):
@@ -129,6 +130,7 @@ class Group:
         )
         return (
             any(".detach()" in text for text in stored)
+            or any(re.search(_WHOLE_DATASET, site.frame.text(site.node)) for site in self.sites)
             or any(re.search(_HOST_WORDS, body) for body in bodies)
             or (Fate.RETURNED in self.fates and any(left_behind))
         )

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from rewriter.analysis.calls import bind, default_of
 from rewriter.analysis.classes import Class, Method, method_of, owner_of_self
-from rewriter.analysis.devices import layers, operators, tensors
-from rewriter.analysis.devices.evidence import root_of
+from rewriter.analysis.devices import layers, opaque, operators, tensors
+from rewriter.analysis.devices.candidates import placers
 from rewriter.analysis.devices.signatures import annotated
-from rewriter.analysis.devices.trace import Contact, Fate, Meeting, Operand
+from rewriter.analysis.devices.spellings import factory_name, last_name
+from rewriter.analysis.devices.trace import Fate, Operand
 from rewriter.analysis.devices.values import (
     NUMBERS,
     NUMPY,
@@ -25,7 +25,6 @@ from rewriter.analysis.devices.values import (
     Value,
     container,
     join,
-    names_lengths,
 )
 from rewriter.analysis.project import Symbol
 from rewriter.analysis.scopes import FunctionNode, parameters
@@ -36,7 +35,6 @@ if TYPE_CHECKING:
 _MAX_DEPTH = 5
 _IDLE_DEPTH = 2  # For calls that are followed only to learn what they return.
 _MAX_CALLS = 150
-_LEAVES_DEVICE = r"(?i)cpu|cuda|gpu|device|numpy|host|load|length|_lens?\b|shape|size"
 _NUMPY_MATHS = "abs ceil cos exp floor log log2 max min power prod round sin sqrt".split()
 _PLAIN_BUILTINS = "all any bool float hasattr int isinstance len print round slice str type".split()
 
@@ -45,8 +43,8 @@ def evaluate(frame: Frame, node: ast.Call) -> Value:
     func, dotted = node.func, frame.module.qualified(node.func)
     receiver = frame.operand(func.value) if isinstance(func, ast.Attribute) and not dotted else None
     arguments = [frame.operand(part) for part in (*node.args, *(k.value for k in node.keywords))]
-    if factory := tensors.factory_name(frame.module, node):
-        return tensors.make(frame, node, factory, arguments)
+    if factory := factory_name(frame.module, node):
+        return tensors.factory(frame, node, factory, arguments)
     if dotted and (value := _library(frame, node, dotted, arguments)):
         return value
     if receiver and (value := _method(frame, node, receiver, arguments)):
@@ -55,63 +53,14 @@ def evaluate(frame: Frame, node: ast.Call) -> Value:
         return _call_project(frame, node, target, receiver.value if receiver else PLAIN, arguments)
     callee = frame.evaluate(func) if not receiver or receiver.value.kind is Kind.OBJECT else PLAIN
     if callee.kind is Kind.OBJECT and callee.classes:
-        choices = sorted(
-            callee.classes, key=lambda cls: cls if isinstance(cls, str) else cls.node.name
+        return join(
+            _call_layer(frame, node, callee, cls, arguments)
+            for cls in sorted(callee.classes, key=_class_name)
         )
-        return join(_call_layer(frame, node, callee, cls, arguments) for cls in choices)
-    if (
-        re.search("criterion|loss_?(fn|func)", frame.text(func).rpartition(".")[2])
-        and len(node.args) == 2
-    ):
-        result = frame.trace.combine(frame, node, arguments[:2])
-        return replace(result, sure=False, rank=None) if result else _opaque(frame, node, arguments)
-    return _opaque(frame, node, [*arguments, *filter(None, [receiver])])
-
-
-def derived(node: ast.AST, sources: Iterable[Value]) -> Value:
-    """Something unknown that was computed from these, and may be on another device."""
-    roles = {home.role for value in sources for leaf in value.leaves() for home in leaf.homes}
-    follows = not roles.isdisjoint({Role.INPUT, Role.WEIGHT})
-    return Value.at(Kind.UNKNOWN, Role.INPUT if follows else Role.OPAQUE, node)
-
-
-def _opaque(frame: Frame, node: ast.Call, arguments: list[Operand]) -> Value:
-    """A call that cannot be followed. Its result is taken to be where its first tensor is."""
-    is_layer = _calls_layer(frame, node)
-    inputs = [Operand(a.node, leaf) for a in arguments for leaf in a.value.leaves()]
-    followers = [
-        operand
-        for operand in inputs
-        if operand.value.homes == operand.value.off_cpu
-        and operand.value.homes
-        and (operand.value.is_tensor or (is_layer and operand is inputs[0]))
-    ]
-    for operand in inputs:
-        keyword = next((k.arg for k in node.keywords if k.value is operand.node), "")
-        is_lengths = operand.value.rank == 1 or names_lengths(
-            f"{keyword} {frame.text(operand.node)}"
-        )
-        if is_layer and followers and not is_lengths and not operand.value.may_be_scalar:
-            frame.trace.meet(Meeting(Contact.PASSED, frame, node, operand, followers[0]))
-        else:
-            frame.trace.note(Fate.ESCAPES, operand.value)
-    if followers and not re.search(_LEAVES_DEVICE, frame.text(node.func)):
-        return Value(Kind.UNKNOWN, followers[0].value.homes, uniform=True)
-    return derived(node, (operand.value for operand in inputs))
-
-
-def _calls_layer(frame: Frame, node: ast.Call) -> bool:
-    """Whether the call is of something that a module holds, or launches a kernel."""
-    callee = frame.values.get(node.func, PLAIN)
-    is_held = any(home.role in (Role.WEIGHT, Role.STORED) for home in callee.homes)
-    in_module = frame.method is not None and frame.method.owner.is_module
-    is_used = not isinstance(frame.module.parent(node), ast.Expr)
-    is_launch = isinstance(node.func, ast.Subscript) and not is_used
-    root = root_of(node.func)
-    is_global = (
-        root is not None and frame.module.scope(root).owner(root.id) is frame.module.index.top
-    )
-    return is_launch if is_global else in_module and is_held and is_used
+    is_loss = re.search("criterion|loss_?(fn|func)", last_name(func)) and len(node.args) == 2
+    if is_loss and (loss := frame.trace.combine(frame, node, arguments[:2])):
+        return replace(loss, sure=False, rank=None)
+    return opaque.call(frame, node, [*arguments, *filter(None, [receiver])])
 
 
 def _library(frame: Frame, node: ast.Call, dotted: str, arguments: list[Operand]) -> Value | None:
@@ -119,21 +68,16 @@ def _library(frame: Frame, node: ast.Call, dotted: str, arguments: list[Operand]
     package, _, name = dotted.rpartition(".")
     if dotted.startswith(operators.HOST_PACKAGES):
         frame.trace.note(Fate.HOST, *values)
-        is_number = name in _NUMPY_MATHS and all(
-            v.kind <= Kind.UNKNOWN or name == "prod" for v in values
-        )
-        return UNKNOWN if is_number else NUMPY
+        on_numbers = name == "prod" or all(value.kind <= Kind.UNKNOWN for value in values)
+        return UNKNOWN if name in _NUMPY_MATHS and on_numbers else NUMPY
     if package == "math":
         return PLAIN
     if package == "builtins":
         return container(values) if name == "dict" else _builtin(name, values[: len(node.args)])
     if dotted in ("copy.deepcopy", "typing.cast") and values:
         return values[-1 if name == "cast" else 0]
-    if (
-        package.startswith("torch.nn")
-        and name[0].isupper()
-        and name not in ("Parameter", "Buffer", "PackedSequence")
-    ):
+    is_class = name[0].isupper() and name not in ("Buffer", "PackedSequence", "Parameter")
+    if is_class and package.startswith("torch.nn"):
         return layers.build(node, name, values)
     return tensors.function(frame, node, dotted, arguments)
 
@@ -199,7 +143,13 @@ def _static(frame: Frame, func: ast.expr) -> Symbol | None:
     if not isinstance(func, ast.Attribute):
         return None
     cls = Class.of(frame.module.project.resolve(frame.module, func.value))
-    return _symbol(cls and cls.find_method("forward" if func.attr == "apply" else func.attr))
+    return (
+        _symbol(cls.find_method("forward" if func.attr == "apply" else func.attr)) if cls else None
+    )
+
+
+def _class_name(cls: Class | str) -> str:
+    return cls if isinstance(cls, str) else cls.node.name
 
 
 def _symbol(method: Method | None) -> Symbol | None:
@@ -213,39 +163,32 @@ def _call_project(
         frame.trace.note(Fate.ESCAPES, *(argument.value for argument in arguments))
         if cls.is_module:
             return Value(Kind.OBJECT, classes=frozenset({cls}))
-        return derived(node, (argument.value for argument in arguments))
+        return opaque.derived(node, (argument.value for argument in arguments))
     function = target.node
     assert isinstance(function, FunctionNode)
     given = bind(node, function, takes_receiver(frame, node, target))
+    if given is None or not _is_worth_following(frame, target, arguments) or _is_abstract(function):
+        return annotated(function.returns, opaque.call(frame, node, arguments))
+    passed = {}
+    for name in (parameter.arg for parameter in parameters(function.args)):
+        if name in given:
+            passed[name] = frame.values[given[name]]
+        elif isinstance(default_of(function, name), ast.Constant):
+            passed[name] = PLAIN
+    named = [given.get(name) for name in passed]  # The others go to `*args` or `**kwargs`.
+    frame.trace.note(Fate.ESCAPES, *(a.value for a in arguments if a.node not in named))
+    method = method_of(target.module, function)
+    if method and method.receiver and receiver.kind is Kind.OBJECT:
+        passed[method.receiver.arg] = receiver
+    return frame.follow(node, target.module, function, passed)
+
+
+def _is_worth_following(frame: Frame, target: Symbol, arguments: list[Operand]) -> bool:
     stack = [caller.function for caller in frame.stack]
     carries = any(leaf.sites for argument in arguments for leaf in argument.value.leaves())
-    depth = _MAX_DEPTH if carries or frame.program.places(target) else _IDLE_DEPTH
-    too_far = len(stack) >= depth or frame.trace.calls_followed >= _MAX_CALLS
-    if given is None or too_far or function in stack or _is_abstract(function):
-        return annotated(function.returns, _opaque(frame, node, arguments))
-    names = [parameter.arg for parameter in parameters(function.args)]
-    passed = {name: frame.values[part] for name, part in given.items() if name in names}
-    frame.trace.note(
-        Fate.ESCAPES, *(a.value for a in arguments if a.node not in map(given.get, passed))
-    )
-    passed |= {
-        n: PLAIN
-        for n in names
-        if n not in passed and isinstance(default_of(function, n), ast.Constant)
-    }
-    if (
-        receiver.kind is Kind.OBJECT
-        and (method := method_of(target.module, function))
-        and method.receiver
-    ):
-        passed[method.receiver.arg] = receiver
-    key = (node, function, *passed.items())
-    if key not in frame.followed:
-        frame.trace.calls_followed += 1
-        frame.followed[key] = type(frame)(frame.program, target.module, function, frame, node).run(
-            passed
-        )
-    return frame.followed[key]
+    depth = _MAX_DEPTH if carries or target.node in placers(target.module) else _IDLE_DEPTH
+    has_room = len(stack) < depth and frame.trace.calls_followed < _MAX_CALLS
+    return has_room and target.node not in stack
 
 
 def takes_receiver(frame: Frame, node: ast.Call, target: Symbol) -> bool:
@@ -254,9 +197,7 @@ def takes_receiver(frame: Frame, node: ast.Call, target: Symbol) -> bool:
     if method is None:
         return False
     if method.receiver is None:
-        return (
-            "builtins.classmethod" in method.decorators or getattr(node.func, "attr", "") == "apply"
-        )
+        return "builtins.classmethod" in method.decorators or last_name(node.func) == "apply"
     return _static(frame, node.func) is None
 
 
@@ -271,9 +212,11 @@ def _call_layer(
     frame: Frame, node: ast.Call, layer: Value, cls: Class | str, arguments: list[Operand]
 ) -> Value:
     if isinstance(cls, str):
-        return layers.call(frame, node, layer, cls, arguments) or _opaque(frame, node, arguments)
-    if target := _symbol(cls.find_method("forward")):
-        return _call_project(
-            frame, node, target, replace(layer, classes=frozenset({cls})), arguments
+        result = layers.call(frame, node, layer, cls, arguments)
+    else:
+        target, receiver = (
+            _symbol(cls.find_method("forward")),
+            replace(layer, classes=frozenset({cls})),
         )
-    return _opaque(frame, node, arguments)
+        result = _call_project(frame, node, target, receiver, arguments) if target else None
+    return result or opaque.call(frame, node, arguments)

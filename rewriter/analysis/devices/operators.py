@@ -2,7 +2,13 @@
 
 import re
 
-from rewriter.analysis.torch_api import CASTS, LIKE_FACTORIES, NEW_FACTORIES, SIZED_FACTORIES
+from rewriter.analysis.torch_api import (
+    CASTS,
+    LIKE_FACTORIES,
+    NEW_FACTORIES,
+    RANDOM_FACTORIES,
+    SIZED_FACTORIES,
+)
 
 
 def _names(text: str) -> frozenset[str]:
@@ -18,6 +24,10 @@ COMPUTED_FACTORIES = SIZED_FACTORIES | _names(
 )
 DATA_FACTORIES = _names("as_tensor asarray tensor")
 HOST_FACTORIES = _names("from_numpy nn.Transformer.generate_square_subsequent_mask")
+FACTORIES = COMPUTED_FACTORIES | DATA_FACTORIES | HOST_FACTORIES | RANDOM_FACTORIES
+# With one of these, a factory's device is decided elsewhere. None stands for `**options`.
+PLACING_KEYWORDS = frozenset({None, "names", "out", "pin_memory"})
+INTEGER_TYPES = _names("bool byte char int int8 int16 int32 int64 long short uint8")
 # The legacy tensor types, and the method that casts to each.
 LEGACY_TYPES = {"Tensor": "float"} | {
     f"{name.title()}Tensor": name for name in CASTS if name != "bfloat16"
@@ -39,10 +49,10 @@ ELEMENTWISE = frozenset(CASTS) | _names(
     abs acos add addcdiv addcmul angle asin atan atan2 bitwise_and bitwise_not bitwise_or
     bitwise_xor ceil clamp clamp_max clamp_min clip clone complex conj contiguous copysign cos cosh
     cumprod cumsum deg2rad detach div divide eq erf erfinv exp exp2 expm1 fill flip floor
-    floor_divide fmod frac ge greater gt hypot isclose isfinite isinf isnan le lerp less lgamma log
-    log10 log1p log2 log_softmax logaddexp logical_and logical_not logical_or logical_xor logit lt
-    masked_fill maximum minimum mul multiply nan_to_num ne neg polar pow rad2deg reciprocal relu
-    remainder requires_grad roll round rsqrt sigmoid sign sin sinc sinh softmax sqrt square sub
+    floor_divide fmod frac ge greater gt heaviside hypot isclose isfinite isinf isnan le lerp less
+    lgamma log log10 log1p log2 log_softmax logaddexp logical_and logical_not logical_or logical_xor
+    logit lt masked_fill maximum minimum mul multiply nan_to_num ne neg polar pow rad2deg reciprocal
+    relu remainder requires_grad roll round rsqrt sigmoid sign sin sinc sinh softmax sqrt square sub
     subtract t tan tanh transpose tril triu true_divide trunc where xlogy zero
     """
 )
@@ -80,15 +90,15 @@ ONE_TENSOR = (
     cholesky_solve coalesce cosine_similarity cross det diag diag_embed diagonal diff dist einsum
     fill_diagonal flatten fliplr flipud gather ger histc index_add index_copy index_fill index_put
     index_select inner inverse isin istft kron logdet masked_scatter masked_select moveaxis movedim
-    nonzero outer pinverse quantile ravel repeat_interleave rot90 scatter scatter_add
-    scatter_reduce searchsorted squeeze stft swapaxes take take_along_dim to_dense trace trapezoid
-    trapz unfold unsqueeze view_as_complex view_as_real
+    nonzero outer pinverse quantile ravel repeat_interleave rot90 scatter scatter_add scatter_reduce
+    searchsorted squeeze stft swapaxes take take_along_dim to_dense trace trapezoid trapz unfold
+    unsqueeze view_as_complex view_as_real
     """
 )
 SEVERAL_TENSORS = _names(
     """
-    aminmax broadcast_tensors cholesky_ex chunk cummax cummin eig eigh inv_ex kthvalue lstsq lu lu_factor
-    meshgrid mode multi_head_attention_forward qr slogdet solve_ex sort split std_mean svd
+    aminmax broadcast_tensors cholesky_ex chunk cummax cummin eig eigh inv_ex kthvalue lstsq lu
+    lu_factor meshgrid mode multi_head_attention_forward qr slogdet solve_ex sort split std_mean svd
     tensor_split topk unbind unique unique_consecutive var_mean
     """
 )
@@ -129,6 +139,7 @@ PLAIN_METHODS = _names(
     "dim element_size is_complex is_contiguous is_floating_point item ndimension nelement numel "
     "size stride tolist"
 )
+PLAIN_FUNCTIONS = _names("get_default_dtype numel promote_types result_type")
 PLAIN_ATTRIBUTES = _names("dtype is_cuda is_sparse layout ndim requires_grad shape")
 TENSOR_ATTRIBUTES = _names("H T data grad imag indices mH mT real values")
 # What tensors and numpy arrays both have, and lists, dicts and numbers lack.

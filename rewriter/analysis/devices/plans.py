@@ -43,6 +43,8 @@ class Plan:
 @lru_cache(maxsize=1)
 def plans(module: Module) -> list[Plan]:
     """What to do about each group of tensors that the file's functions make or move."""
+    if "torch" not in module.source.text:
+        return []
     planner = _Planner(module)
     return list(filter(None, map(planner.plan, planner.runs.groups)))
 
@@ -173,7 +175,7 @@ class _Planner:
 
     def _at_meetings(self, group: Group) -> list[Placement]:
         """The group stays on the CPU, and each operator that would raise is given a copy."""
-        copies = []
+        copies: list[Placement] = []
         for fault in group.faults:
             homes = fault.other.value.off_cpu
             found = [self._copy(group, node, homes) for node in _carriers(group, fault)]

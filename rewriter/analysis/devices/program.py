@@ -12,11 +12,10 @@ from typing import TypeVar
 from rewriter.analysis.calls import bind
 from rewriter.analysis.classes import Class, Store, owner_of_self
 from rewriter.analysis.devices import invocations, layers
-from rewriter.analysis.devices.candidates import placers
 from rewriter.analysis.devices.evidence import Evidence
 from rewriter.analysis.devices.frames import Frame
 from rewriter.analysis.devices.signatures import annotated
-from rewriter.analysis.devices.tensors import device_argument
+from rewriter.analysis.devices.spellings import device_argument
 from rewriter.analysis.devices.trace import Fate
 from rewriter.analysis.devices.values import (
     REGISTERED,
@@ -81,11 +80,6 @@ class Program:
             frame.trace.note(Fate.RETURNED, frame.run({}))
             self._under_way.remove(function)
         return self._runs[function]
-
-    @staticmethod
-    def places(function: Symbol) -> bool:
-        """Whether a function's own body can fix a tensor's device."""
-        return function.node in placers(function.module)
 
     def evidence(self, module: Module, function: FunctionNode | ast.Module) -> Evidence:
         if function not in self._evidence:
@@ -159,7 +153,7 @@ class Program:
 
     def _attribute(self, cls: Class, name: str) -> Value:
         # While a method that sets it is still being run, only part of its values is known.
-        stores = self._once(("stores", cls, name), partial(stores_of, cls, name), [])
+        stores = stores_of(cls, name)
         unfinished = frozenset(self._under_way.intersection(store.method.node for store in stores))
         work = partial(self._read_attribute, cls, name)
         return self._once(("attribute", cls, name, unfinished), work, UNKNOWN)

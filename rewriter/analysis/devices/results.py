@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from rewriter.analysis.devices import operators
 from rewriter.analysis.devices.anchors import anchors_at, anchors_with
 from rewriter.analysis.devices.frames import Frame
-from rewriter.analysis.devices.tensors import factory_name
+from rewriter.analysis.devices.spellings import factory_name, names_lengths
 from rewriter.analysis.devices.trace import Contact, Meeting, Operand
-from rewriter.analysis.devices.values import Kind, Site, Value, names_lengths
+from rewriter.analysis.devices.values import Kind, Site, Value
 
 # These give the first state of a recurrent layer, to a caller that passes it back in.
 _STATE_MAKERS = r"(?i)(init|zero|begin|start|reset|blank|empty).*(hidden|state)"

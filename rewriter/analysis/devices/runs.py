@@ -10,6 +10,7 @@ from rewriter.analysis.devices.candidates import candidates
 from rewriter.analysis.devices.frames import Frame
 from rewriter.analysis.devices.groups import Group, groups
 from rewriter.analysis.devices.program import program_for
+from rewriter.analysis.devices.spellings import last_name
 from rewriter.analysis.devices.trace import Fate
 from rewriter.analysis.devices.values import Site
 from rewriter.analysis.module import Module
@@ -71,7 +72,7 @@ def _users(frame: Frame) -> list[tuple[Module, FunctionNode]]:
         (module, module.function(call))
         for module in modules
         for call in module.nodes(ast.Call)
-        if frame.name in (getattr(call.func, "id", None), getattr(call.func, "attr", None))
+        if last_name(call.func) == frame.name
     )
     known = [(module, function) for module, function in found if function]
     return known if len(known) == len(found) <= _MAX_USERS else []

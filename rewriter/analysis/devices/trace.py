@@ -23,7 +23,7 @@ class Contact(enum.Enum):
     INDEXED = enum.auto()  # The other is its index, and it raises.
     FILLED = enum.auto()  # The other is copied into it.
     COPIED = enum.auto()  # It is an index of the other or is stored in it, and is copied over.
-    PASSED = enum.auto()  # Both go to a layer whose code is not at hand, which most likely raises.
+    PASSED = enum.auto()  # Both go to code that is not at hand, which most likely raises.
     RESULT = enum.auto()  # It is returned in place of a tensor that follows the other.
     SCALAR = enum.auto()  # It has no dims, and works from the CPU.
 
@@ -39,6 +39,7 @@ class Fate(enum.Enum):
     MOVED = "is moved later"
     ESCAPES = "goes to code that cannot be followed"
     RETURNED = "is returned"
+    COPIED_INTO = "is the target of an explicit copy"
     READ = "is read into Python"
     RANDOM = "takes part in a random draw"
     WRITTEN = "is changed in place"

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import ast
 import enum
-import re
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from rewriter.analysis.classes import Class
+from rewriter.analysis.devices.spellings import names_lengths
 
 if TYPE_CHECKING:
     from rewriter.analysis.devices.frames import Frame
@@ -135,11 +135,6 @@ class Value:
 
 
 PLAIN, NUMPY, UNKNOWN = Value(Kind.PLAIN), Value(Kind.NUMPY), Value(Kind.UNKNOWN)
-
-
-def names_lengths(text: str) -> bool:
-    """Whether some code speaks of sequence lengths, which are often kept on the CPU for packing."""
-    return bool(re.search(r"(?i)(?<![a-z])(lens?|lengths?|sizes)(?![a-z(])", text))
 
 
 def _part_role(home: Home) -> Role:
