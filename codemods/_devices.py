@@ -29,6 +29,7 @@ _CONSEQUENCES = {
     'pass can raise "Expected all tensors to be on the same device"',
     Contact.COPIED: "copies it to the GPU at every use",
     Contact.PASSED: 'lets the callee raise "Expected all tensors to be on the same device"',
+    Contact.REPLACES: 'makes the next call raise "Expected all tensors to be on the same device"',
     Contact.RESULT: 'makes the caller raise "Expected all tensors to be on the same device"',
 }
 _MAX_NOTES = 3

@@ -108,7 +108,7 @@ def _is_available(frame: Frame, node: ast.expr, at: ast.expr) -> bool:
     if not isinstance(node, ast.Attribute | ast.Subscript):
         return True
     is_view = node.value in frame.values and frame.values[node.value].is_tensor
-    return not is_view and not frame.evidence.is_rebound(node) and accompanies(module, node, at)
+    return not is_view and not frame.evidence.is_rebound(node, at) and accompanies(module, node, at)
 
 
 def _from_weights(frame: Frame) -> Iterator[Anchor]:
@@ -154,7 +154,12 @@ def _is_always_built(method: Method, name: str) -> bool:
 def _weight_of(frame: Frame, layer: Value) -> str:
     """The path from a built-in layer to a weight of it, or nothing."""
     # These leave `weight` a plain attribute, which is stale until the layer is next called.
-    is_recomputed = frame.module.words & {"prune", "spectral_norm", "weight_norm"}
+    is_recomputed = frame.module.words & {
+        "l1_unstructured",
+        "ln_structured",
+        "spectral_norm",
+        "weight_norm",
+    }
     if layer.kind is not Kind.OBJECT or is_recomputed:
         return ""
     if layer.classes == {"Sequential"} and layer.ordered:

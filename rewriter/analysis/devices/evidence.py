@@ -21,7 +21,7 @@ from rewriter.analysis.torch_api import TENSOR_ONLY_METHODS
 _TYPE_TESTS = ("isinstance", "is_tensor", "hasattr", "type", "callable")
 _FIELDS = operators.PLAIN_ATTRIBUTES | operators.TENSOR_ATTRIBUTES | {"device", "grad_fn"}
 _SCALAR_USES = (operators.ELEMENTWISE - operators.NEED_DIMS) | {"dtype", "item", "to"}
-_TWO_TENSORS = r"loss|entropy|cdist|outer|imum|similarity"
+_TWO_TENSORS = r"embedding|loss|entropy|cdist|outer|imum|similarity"
 _TENSOR_METHODS = TENSOR_ONLY_METHODS | {
     "to",
     "scatter_",
@@ -75,7 +75,16 @@ class Evidence:
         tests = [read for read in reads if self._is_tested(read)]
         varies = any(not isinstance(self._module.parent(test), ast.Compare) for test in tests)
         kinds, sure = {value.kind}, value.is_tensor and value.sure
-        for read in (read for read in reads if self._shown_by(read) is not Kind.UNKNOWN):
+        for read in reads:
+            shown = self._shown_by(read)
+            if (
+                isinstance(self._module.parent(read), ast.BinOp)
+                and not varies
+                and self._is_tensor_or_none(reads, version)
+            ):
+                shown = max(shown, Kind.ARRAY)
+            if shown is Kind.UNKNOWN:
+                continue
             seen = self._module.version(root_of(read) or root)
             # A test in between may replace the value, and TorchScript narrows it only after one.
             early = any(position(at) < position(test) < position(read) for test in tests)
@@ -83,7 +92,7 @@ class Evidence:
                 not early and still_holds(version, seen) and accompanies(self._module, read, at)
             )
             if certain or (not varies and set(definitions(version)) <= set(definitions(seen))):
-                kinds.add(self._shown_by(read))
+                kinds.add(shown)
                 sure = sure or certain
         if Kind.NUMPY in kinds and Kind.TENSOR not in kinds:
             return NUMPY
@@ -98,10 +107,15 @@ class Evidence:
             map(self._needs_dims, self._reads[spelling])
         )
 
-    def is_rebound(self, node: ast.expr) -> bool:
-        """Whether the function assigns to this attribute or item."""
-        reads = self._reads[_spelling(node)]
-        return any(not isinstance(getattr(read, "ctx", None), ast.Load) for read in reads)
+    def is_rebound(self, node: ast.expr, at: ast.expr) -> bool:
+        """Whether the function assigns to this attribute or item, other than after both places."""
+        last = max(self._module.statement(node).lineno, at.lineno)
+        stores = (
+            r
+            for r in self._reads[_spelling(node)]
+            if not isinstance(getattr(r, "ctx", None), ast.Load)
+        )
+        return any(store.lineno < last for store in stores)
 
     def of_parameter(self, parameter: ast.arg) -> Kind:
         """The kind that an argument must have, if the function is to return."""
@@ -111,6 +125,26 @@ class Evidence:
                 value = self.refine(read, value, self._function.body[0])
                 break
         return value.kind if value.is_tensor and value.sure else Kind.UNKNOWN
+
+    def _is_tensor_or_none(self, reads: list[ast.expr], version: Version) -> bool:
+        """Whether each binding of a name is somewhere used as a tensor, or is the result of a call.
+
+        An operand of arithmetic is not None, so such a name then holds a tensor.
+        """
+        shown = {
+            self._module.version(r)
+            for r in reads
+            if isinstance(r, ast.Name) and self._shown_by(r) >= Kind.ARRAY
+        }
+        return version is not None and all(
+            source in shown
+            or (
+                source
+                and isinstance(source.assigned, ast.Call)
+                and shown & set(definitions(version))
+            )
+            for source in definitions(version)
+        )
 
     def _version(self, name: ast.Name, at: ast.AST | None) -> Version:
         scope = self._module.scope(name)

@@ -12,13 +12,14 @@ from rewriter.analysis.classes import method_of, owner_of_self
 from rewriter.analysis.devices import indexing, invocations, operators
 from rewriter.analysis.devices.evidence import root_of
 from rewriter.analysis.devices.signatures import annotated, declared, is_autograd_function
-from rewriter.analysis.devices.trace import Fate, Operand, Trace
+from rewriter.analysis.devices.trace import Contact, Fate, Meeting, Operand, Trace
 from rewriter.analysis.devices.values import (
     GPU,
     HOST,
     NUMBERS,
     NUMPY,
     PLAIN,
+    REGISTERED,
     UNKNOWN,
     Home,
     Kind,
@@ -34,6 +35,9 @@ from rewriter.analysis.scopes import Comprehension, FunctionNode, parameters
 
 if TYPE_CHECKING:
     from rewriter.analysis.devices.program import Program
+
+# Functions that set up weights before the module is moved.
+_BUILDERS = r"(?i)init|reset|build|setup|make|create|load"
 
 
 class Frame:
@@ -225,9 +229,18 @@ class Frame:
                 self.add_to(target.value, value)
                 self._store(target, value)
             case ast.Attribute():
-                self.evaluate(target.value)
-                self.trace.note(Fate.ESCAPES, value)
+                self._set_attribute(target, source)
                 self._store(target, value)
+
+    def _set_attribute(self, target: ast.Attribute, source: Operand) -> None:
+        holder = self.evaluate(target.value)
+        old = holder if target.attr == "data" else self._attribute(target, holder)
+        is_weight = source.value.classes == REGISTERED or target.attr == "data"
+        if is_weight and old.off_cpu and not re.search(_BUILDERS, self.name):
+            other = Operand(target, Value(Kind.TENSOR, old.off_cpu))
+            self.trace.meet(Meeting(Contact.REPLACES, self, target, source, other))
+        else:
+            self.trace.note(Fate.ESCAPES, source.value)
 
     def _store(self, target: ast.expr, value: Value) -> None:
         if root_of(target):
@@ -248,6 +261,12 @@ class Frame:
         match node:
             case ast.Constant(value=str(text)) if re.fullmatch(r"cpu|mps|cuda(:\d+)?", text):
                 return Value(Kind.DEVICE, frozenset({HOST if text == "cpu" else GPU}))
+            case ast.JoinedStr(
+                values=[ast.Constant(value="cuda:"), ast.FormattedValue(value=index)]
+            ):
+                return Value(
+                    Kind.DEVICE, self.evaluate(index).homes or frozenset({Home(Role.OPAQUE, node)})
+                )
             case ast.Constant():
                 return PLAIN
             case ast.Name():

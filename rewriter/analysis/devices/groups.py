@@ -11,7 +11,7 @@ from rewriter.analysis.devices import operators
 from rewriter.analysis.devices.control import accompanies
 from rewriter.analysis.devices.frames import Frame
 from rewriter.analysis.devices.results import result_meetings
-from rewriter.analysis.devices.spellings import factory_name
+from rewriter.analysis.devices.spellings import factory_name, names_lengths
 from rewriter.analysis.devices.trace import Contact, Fate, Meeting
 from rewriter.analysis.devices.values import FOLLOWING, Home, Kind, Role, Site
 
@@ -119,7 +119,8 @@ class Group:
     def _looks_deliberate(self, meetings: list[Meeting]) -> bool:
         trace = self.root.trace
         stored = (m.frame.text(m.other.node) for m in meetings if m.contact is Contact.FILLED)
-        bodies = (site.frame.text(site.frame.function) for site in self.sites)
+        bodies = {site.frame.text(site.frame.function) for site in self.sites}
+        lines = (line for body in bodies for line in body.splitlines() if not names_lengths(line))
         # The caller may combine it with another result, which has no reason to move.
         left_behind = (
             site.on_cpu
@@ -131,7 +132,7 @@ class Group:
         return (
             any(".detach()" in text for text in stored)
             or any(re.search(_WHOLE_DATASET, site.frame.text(site.node)) for site in self.sites)
-            or any(re.search(_HOST_WORDS, body) for body in bodies)
+            or any(re.search(_HOST_WORDS, line) for line in lines)
             or (Fate.RETURNED in self.fates and any(left_behind))
         )
 

@@ -8,7 +8,13 @@ from typing import TYPE_CHECKING
 
 from rewriter.analysis.calls import argument
 from rewriter.analysis.devices import operators, shapes
-from rewriter.analysis.devices.spellings import cast_to, device_argument, legacy_type, names_device
+from rewriter.analysis.devices.spellings import (
+    cast_to,
+    device_argument,
+    last_name,
+    legacy_type,
+    names_device,
+)
 from rewriter.analysis.devices.trace import Fate
 from rewriter.analysis.devices.values import HOST, PLAIN, Home, Kind, Role, Value
 
@@ -37,7 +43,7 @@ def place(frame: Frame, node: ast.Call, tensor: Value, named: ast.expr) -> Value
     device = frame.values[named]
     roles = {home.role for home in device.homes} - {Role.HOST}
     owner = frame.values.get(named.value, PLAIN) if isinstance(named, ast.Attribute) else device
-    is_device = device.kind is Kind.DEVICE or names_device(named)
+    is_device = device.kind is Kind.DEVICE or names_device(named) or last_name(node.func) == "cuda"
     is_fixed = roles and roles <= {Role.GPU, Role.STORED} and owner.kind is not Kind.TENSOR
     is_index = isinstance(named, ast.Constant) and isinstance(named.value, int)
     if is_index or (is_device and is_fixed):
@@ -54,6 +60,8 @@ def move(frame: Frame, node: ast.Call, name: str, value: Value) -> Value:
     legacy = named and legacy_type(frame.module, named)
     if not legacy and _only_casts(frame, node, name, named):
         return result
+    if named and value.homes and frame.values[named].homes == value.homes and not legacy:
+        return replace(result, kind=Kind.TENSOR)  # As in `zeros_like(x).to(x.device)`.
     frame.trace.note(Fate.HOST if name == "pin_memory" else Fate.MOVED, value)
     if value.kind is Kind.CONTAINER:
         return value

@@ -158,6 +158,8 @@ class _Planner:
         harmless = {Fate.MOVED, Fate.WRITTEN}
         if self.runs.is_followed(group.root):
             harmless.add(Fate.RETURNED)
+        if group.root.name == "__init__":  # The weights are still on the CPU, so nothing changes.
+            harmless.add(Fate.ESCAPES)
         if group.meetings or _relies_on_cpu(site, group) or not group.fates <= harmless:
             return []
         if self.runs.shows_all_arguments(site, group.root):

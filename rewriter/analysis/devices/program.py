@@ -15,7 +15,7 @@ from rewriter.analysis.devices import invocations, layers
 from rewriter.analysis.devices.evidence import Evidence
 from rewriter.analysis.devices.frames import Frame
 from rewriter.analysis.devices.signatures import annotated
-from rewriter.analysis.devices.spellings import device_argument
+from rewriter.analysis.devices.spellings import device_argument, factory_name
 from rewriter.analysis.devices.trace import Fate
 from rewriter.analysis.devices.values import (
     REGISTERED,
@@ -163,6 +163,8 @@ class Program:
         own = Value.at(Kind.UNKNOWN, Role.WEIGHT if cls.is_module else Role.INPUT, name)
         if method := cls.find_method(name):
             return annotated(method.node.returns, own)
+        if not stores and name == "weight" and cls.is_module:  # That of a built-in base class.
+            return replace(own, kind=Kind.TENSOR, sure=False)
         if not stores:
             return (
                 Value.at(Kind.UNKNOWN, Role.STORED, name)
@@ -197,22 +199,42 @@ class Program:
         """Whether a class moves things between devices, so that its layers may be on several."""
         return bool(self.named_devices(cls))
 
-    def named_devices(self, cls: Class) -> set[str]:
+    def named_devices(self, cls: Class) -> frozenset[str]:
         """The devices that a class's methods send things to, other than those of their inputs."""
 
-        def work() -> set[str]:
-            found = set()
-            for entry in cls.lineage:
-                for node in ast.walk(entry.node):
-                    match node:
-                        case ast.Call(func=ast.Attribute(attr="to" | "cuda" | "cpu" as how)):
-                            named = device_argument(entry.module, node)
-                            text = ast.unparse(named) if named else how
-                            if text != "to" and not re.fullmatch(r"(?!self\b).*\.device", text):
-                                found.add(text)
-            return found
+        work = partial(_named_devices, cls)
+        return self._once(("devices", cls), work, frozenset())
 
-        return self._once(("devices", cls), work, set())
+
+def _named_devices(cls: Class) -> frozenset[str]:
+    found = set()
+    for entry in cls.lineage:
+        for node in ast.walk(entry.node):
+            match node:
+                case ast.Call(func=ast.Attribute(attr="to" | "cuda" | "cpu" as how, value=moved)):
+                    named = device_argument(entry.module, node)
+                    text = ast.unparse(named) if named else how
+                    follows_input = re.fullmatch(r"(?!self\b).*\.device", text)
+                    # A stored or new tensor that joins a weight says nothing of the other weights.
+                    joins_weight = re.fullmatch(r"self\..+\.device", text) and _is_own(
+                        entry.module, moved
+                    )
+                    if text != "to" and not follows_input and not joins_weight:
+                        found.add(text)
+    return frozenset(found)
+
+
+def _is_own(module: Module, node: ast.expr) -> bool:
+    """Whether an expression starts from a factory or from an attribute, with no layer between."""
+    while not factory_name(module, node):
+        match node:
+            case ast.Attribute(value=inner) if owner_of_self(module, inner):
+                return getattr(module.parent(node), "func", None) is not node
+            case ast.Attribute(value=inner) | ast.Subscript(value=inner) | ast.Call(func=inner):
+                node = inner
+            case _:
+                return False
+    return True
 
 
 def _registers_tensor(store: Store) -> bool:

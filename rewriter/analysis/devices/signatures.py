@@ -14,7 +14,10 @@ from rewriter.analysis.scopes import FunctionNode
 
 _TENSOR_TYPE = r"(Float|Long|Bool|Int|Byte|Double)?Tensor|Parameter"
 _SEQUENCES = {"list", "List", "tuple", "Tuple", "Sequence", "Iterable"}
-INPUT_NAMES = r"[xX]|inputs?|im(g|age)s?|feat(ure)?s?|logits|scores|hidden_states|embeddings"
+INPUT_NAMES = (
+    r"[xX]|inputs?|im(g|age)s?|feat(ure)?s?|logits|scores|hidden_states|embeddings|frames|pixels|"
+    r"waveforms?"
+)
 _LABEL_NAMES = r"labels|targets|tokens"
 
 
@@ -30,7 +33,14 @@ def declared(module: Module, function: FunctionNode, parameter: ast.arg, value: 
         return replace(value, kind=Kind.OBJECT)
     if is_gradient or is_scripted(module, function):
         return replace(value, kind=Kind.TENSOR, sure="set_materialize_grads" not in module.words)
-    if _is_presumed(module, parameter):
+    is_main = (
+        method
+        and method.owner.is_module
+        and function.name == "forward"
+        and parameter in function.args.args[1:2]
+    )
+    is_named = re.fullmatch(f"{INPUT_NAMES}|{_LABEL_NAMES}", parameter.arg)
+    if (is_main or is_named) and _is_only_operand(module, parameter):
         # Only in a module is the name enough. Elsewhere a fix must allow for a number.
         is_layer_input = (
             method and method.owner.is_module and re.fullmatch(INPUT_NAMES, parameter.arg)
@@ -41,10 +51,8 @@ def declared(module: Module, function: FunctionNode, parameter: ast.arg, value: 
     return value
 
 
-def _is_presumed(module: Module, parameter: ast.arg) -> bool:
-    """Whether it is named like a tensor, and only ever an operand or an index."""
-    if not re.fullmatch(f"{INPUT_NAMES}|{_LABEL_NAMES}", parameter.arg):
-        return False
+def _is_only_operand(module: Module, parameter: ast.arg) -> bool:
+    """Whether it is only ever an operand of arithmetic or, if named like labels, an index."""
     uses = module.uses(module.flow(parameter).definition_at[parameter])
     return all(
         isinstance(user := module.parent(use), ast.BinOp | ast.AugAssign)

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import ast
+import re
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from rewriter.analysis.calls import argument
 from rewriter.analysis.devices import operators, placing, shapes
 from rewriter.analysis.devices.operators import operator_name
+from rewriter.analysis.devices.signatures import INPUT_NAMES
+from rewriter.analysis.devices.spellings import last_name
 from rewriter.analysis.devices.trace import Fate, Operand
 from rewriter.analysis.devices.values import (
+    GPU,
     HOST,
     NUMBERS,
     NUMPY,
@@ -33,6 +37,8 @@ _NOT_ONLY_TENSORS = ("add", "copy", "new", "sort", "split")  # Strings, lists an
 def factory(frame: Frame, node: ast.Call, name: str, arguments: list[Operand]) -> Value:
     """A few factories also take a tensor, and then stay on its device."""
     takes_tensor = name == "normal" or name in operators.DATA_FACTORIES
+    if name == "as_tensor" and node.args and re.fullmatch(INPUT_NAMES, last_name(node.args[0])):
+        arguments = [as_tensor(arguments[0]), *arguments[1:]]
     if takes_tensor and any(given.value.kind is Kind.TENSOR for given in arguments[:2]):
         return _operate(frame, node, name, arguments)
     return placing.make(frame, node, name)
@@ -43,6 +49,8 @@ def function(frame: Frame, node: ast.Call, dotted: str, arguments: list[Operand]
     package, _, name = dotted.rpartition(".")
     if package == "torch" and (name.startswith("is_") or name in operators.PLAIN_FUNCTIONS):
         return PLAIN
+    if dotted == "torch.cuda.current_device":
+        return Value(Kind.DEVICE, frozenset({GPU}))
     if not arguments or not (operator_name(dotted) or dotted.startswith("torch.")):
         return None
     trace, first = frame.trace, arguments[0]
@@ -66,7 +74,6 @@ def function(frame: Frame, node: ast.Call, dotted: str, arguments: list[Operand]
         case "Variable":
             return as_tensor(first).value
         case "Parameter" | "Buffer":
-            trace.note(Fate.ESCAPES, first.value)
             return Value(Kind.TENSOR, first.value.homes, rank=first.value.rank, classes=REGISTERED)
         case "grad" if package == "torch.autograd":
             paired = (argument(node, 0, "outputs"), argument(node, 2, "grad_outputs"))

@@ -25,6 +25,7 @@ class Contact(enum.Enum):
     COPIED = enum.auto()  # It is an index of the other or is stored in it, and is copied over.
     PASSED = enum.auto()  # Both go to code that is not at hand, which most likely raises.
     RESULT = enum.auto()  # It is returned in place of a tensor that follows the other.
+    REPLACES = enum.auto()  # It becomes a weight in place of the other.
     SCALAR = enum.auto()  # It has no dims, and works from the CPU.
 
     @property
