@@ -32,7 +32,7 @@ from dataclasses import replace
 from rewriter.rules import Context, Finding, Grade, Rule, Skip
 from rewriter.vectorize import request
 from rewriter.vectorize.refusal import Refusal, headline
-from rewriter.vectorize.region import Loop, candidates, region
+from rewriter.vectorize.region import Candidate, candidates, region
 from rewriter.vectorize.screen import is_over_tensors, screen
 from rewriter.worker.client import WorkerLost
 
@@ -51,7 +51,7 @@ def find(context: Context) -> Iterator[Finding | Skip]:
             yield result
 
 
-def _vectorized(context: Context, node: Loop | ast.Call) -> Finding | Skip:
+def _vectorized(context: Context, node: Candidate) -> Finding | Skip:
     module, source = context.module, context.module.source
     try:
         screen(module, node)

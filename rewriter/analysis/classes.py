@@ -46,7 +46,9 @@ class Store:
 class Class:
     module: Module
     node: ast.ClassDef
-    _bases: dict[Module | None, list[Class | str]] = field(default_factory=dict, compare=False, repr=False)
+    _bases: dict[Module | None, list[Class | str]] = field(
+        default_factory=dict, compare=False, repr=False
+    )
 
     @classmethod
     def at(cls, module: Module, node: ast.ClassDef) -> Class:

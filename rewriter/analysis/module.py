@@ -149,6 +149,8 @@ class Module:
                 return _CONVENTIONAL[name]
             doubtful = starred and name in _OFTEN_SHADOWED
             return f"builtins.{name}" if hasattr(builtins, name) and not doubtful else None
+        if not isinstance(owner.bindings[name][0], ast.alias):  # Imports are listed first.
+            return None
         binders = [node for node in owner.bindings[name] if not self._is_import_fallback(node)]
         targets = {self.imported(n) if isinstance(n, ast.alias) else None for n in binders}
         return targets.pop() if len(targets) == 1 else None

@@ -147,6 +147,6 @@ def evaluated_outside(node: ast.AST) -> list[ast.expr]:
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _OPENS_SCOPE = {*_DEFINITIONS, ast.Lambda, *Comprehension.__args__}
 _PATTERNS = (ast.MatchAs, ast.MatchStar, ast.MatchMapping)
-_BINDERS = (ast.arg, ast.alias, ast.Name, ast.ExceptHandler, *_DEFINITIONS, *_PATTERNS)
+_BINDERS = (ast.alias, ast.arg, ast.Name, ast.ExceptHandler, *_DEFINITIONS, *_PATTERNS)
 # The parser shares one node between all uses of `Load` or `Add`, so they have no one parent.
 _SHARED_FIELDS = {"ctx", "op"}

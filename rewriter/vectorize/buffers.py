@@ -10,7 +10,8 @@ from rewriter.analysis.facts.storage import sole_definition
 from rewriter.source.statements import stands_alone
 from rewriter.vectorize import graph as g
 from rewriter.vectorize.batch.code import Code, is_effect
-from rewriter.vectorize.batch.ownership import is_writable
+from rewriter.vectorize.batch.ownership import owner
+from rewriter.vectorize.batch.promotion import may_widen
 from rewriter.vectorize.demands import ELEMENTWISE
 from rewriter.vectorize.graph import Style, info
 from rewriter.vectorize.trace.recorder import Recorder
@@ -29,26 +30,20 @@ def drop_buffers(record: Recorder, code: Code) -> dict[str, ast.stmt]:
             if alone and info(store).spelling == "="
             else None
         )
-        if found is None or not is_writable(g.operand(traced, 2)) or len(value.users) > 1:
+        if found is None or owner(value) is None or len(value.users) > 1:
             continue
         statement, model = found
         if not _is_laid_out_like(record, value, model):
             continue
         with code.graph.inserting_before(store):
-            if record.fact(traced.args[2]).dtype != record.fact(traced).dtype or _may_widen(
-                record, traced
+            if record.fact(traced.args[2]).dtype != record.fact(traced).dtype or may_widen(
+                record, g.operand(traced, 2)
             ):
                 dtype = g.add(code.graph, "operand", g.Info(Style.TEXT, f"{model}.dtype"))
                 value = g.add(code.graph, "to", g.Info(Style.METHOD, "to"), [value, dtype])
         store.target, store.args, info(store).name = g.ASSIGN, (value,), info(buffer).spelling
         dropped[info(buffer).spelling] = statement
     return dropped
-
-
-def _may_widen(record: Recorder, store: fx.Node) -> bool:
-    """Whether an operand of another dtype has more say in the batch than it had in the loop."""
-    facts = [record.fact(node) for node in g.upstream(g.operand(store, 2)) if info(node).axes]
-    return any(fact.is_tensor and fact.dtype != record.fact(store).dtype for fact in facts)
 
 
 def _creation(record: Recorder, name: str) -> tuple[ast.stmt, str] | None:

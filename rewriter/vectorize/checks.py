@@ -21,14 +21,25 @@ _TYPES = {Kind.TENSOR: "torch.Tensor", Kind.INT: "builtins.int", Kind.FLOAT: "bu
 
 @dataclass(frozen=True)
 class Checks:
-    facts: tuple[str, ...]  # What the source does not show. If one fails, the loop has to run.
+    # What the source does not show. If one of these fails, the loop has to run.
+    types: tuple[str, ...]
+    others: tuple[str, ...]
     trips: tuple[str, ...]  # If one of these fails, the loop would have done nothing.
     advice: str  # How the source could show the facts.
+
+    @property
+    def facts(self) -> tuple[str, ...]:
+        return self.types + self.others
+
+    @property
+    def guard(self) -> tuple[str, ...]:
+        """All of them, each before those that might raise without it."""
+        return self.types + self.trips + self.others
 
 
 def checks_for(record: Recorder, code: Code) -> Checks:
     site = record.site
-    facts = (*_type_checks(site), *site.assumptions)
+    facts = tuple(_type_checks(site))
     _note_empty_vectors(record)
     trips = [_positive(site, step) for step in site.needs_positive if not site.never_empty]
     effects = [
@@ -60,7 +71,7 @@ def checks_for(record: Recorder, code: Code) -> Checks:
         trips.append(_positive(site, length))
     checked = [f"`{text}`" for text, found in site.operands.items() if found.checked]
     advice = f"annotating {' and '.join(checked)}" if checked else ""
-    return Checks(facts, tuple(dict.fromkeys(trips)), advice)
+    return Checks(facts, tuple(site.assumptions), tuple(dict.fromkeys(trips)), advice)
 
 
 def _mentions(code: Code, length: Size) -> bool:
@@ -104,6 +115,7 @@ def _note_empty_vectors(record: Recorder) -> None:
 
 
 def _positive(site: Site, size: Size) -> str:
-    size = size.substitute(site.definitions.get)
+    for _ in site.definitions:  # One may be made of another.
+        size = size.substitute(site.definitions.get)
     below = Size(tuple(term for term in size.terms if term[1] < 0))
     return f"{size - below} > {-below}"

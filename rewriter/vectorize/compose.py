@@ -46,11 +46,12 @@ def compose(plan: Plan) -> Composed:
             if isinstance(region.node, ast.Call)
             else with_comment(source, region.node)
         )
-        body = _with_comments(source, body, width, [c for span in (*spans, own) for c in source.comments(span)]
+        body = _with_comments(
+            source, body, width, [c for span in (*spans, own) for c in source.comments(span)]
         )
     lines = _framed(plan, [line.text for line in body], keeps_loop, width)
     old = [ast.unparse(s) for s in (*plan.dropped.values(), *filter(None, [region.counter]))]
-    setup = [f"{joined.name} = []" for joined in region.lists]
+    setup = [f"{joined.name} = []" for joined in region.lists if joined.creation]
     kept_setup = [ast.unparse(region.counter)] if keeps_loop and region.counter else []
     new = "\n".join([*setup, *kept_setup, *lines]).expandtabs(4)
     edits = [delete_statement(source, statement) for statement in removed]
@@ -66,11 +67,10 @@ def _width(source: Source) -> int:
 
 
 def _with_definitions(plan: Plan, lines: list[Line]) -> list[Line]:
-    text = "\n".join(line.text for line in lines)
-    definitions = plan.site.definitions.items()
-    return [
-        Line(f"{name} = {size}") for name, size in definitions if re.search(rf"\b{name}\b", text)
-    ] + lines
+    for name, size in reversed(plan.site.definitions.items()):
+        if any(re.search(rf"\b{name}\b", line.text) for line in lines):
+            lines = [Line(f"{name} = {size}"), *lines]
+    return lines
 
 
 def _needless(plan: Plan) -> list[ast.stmt]:
@@ -78,13 +78,13 @@ def _needless(plan: Plan) -> list[ast.stmt]:
     region = plan.region
     names = {joined.name for joined in region.lists}
     found = [*plan.dropped.values(), *filter(None, [region.counter])]
-    for joined in region.lists:
+    for creation in dict.fromkeys(joined.creation for joined in region.lists if joined.creation):
         bound = {
             n.id
-            for n in ast.walk(joined.creation)
+            for n in ast.walk(creation)
             if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)
         }
-        found += [joined.creation] * (bound <= names and joined.creation not in found)
+        found += [creation] * (bound <= names)
     return found
 
 
@@ -133,7 +133,7 @@ def _framed(plan: Plan, body: list[str], keeps_loop: bool, width: int) -> list[s
             return "\n".join(line.removeprefix(indent) for line in LINE_END.split(text))
 
         loop = "\n".join(_old_lines(plan, as_written)).split("\n")
-        test = _condition("if", [*checks.facts, *checks.trips], ":", width)
+        test = _condition("if", checks.guard, ":", width)
         return [*test, *_indented(body), "else:", *_indented(loop)]
     if checks.trips:
         # A sum of no items is 0, and no other list may be empty.

@@ -69,6 +69,7 @@ def analyse(record: Recorder) -> dict[fx.Node, Demand]:
             break
         single_shapes |= found
     _classify_operands(record, demands)
+    require_safe_hoisting(record, demands)
     return demands
 
 
@@ -81,9 +82,13 @@ def _propagate(record: Recorder, single_shapes: set[Shape]) -> dict[fx.Node, Dem
             continue
         if record.fact(node).shape in single_shapes:
             demands[node] |= Demand(rank=0)
+        if g.operation(node) == g.SELECT and any(
+            info(u).path != info(node).path for u in node.users
+        ):
+            demands[node] |= Demand(rank_matters=True)  # That use may see only one side.
         asked = [
             *_asks(record, node, demands[node]),
-            *((test.node, _SINGLE) for test in info(node).path),
+            *((test.node, _SINGLE) for test in (*info(node).path, *info(node).tests)),
         ]
         asked += [(part, _EXACT) for part in info(node).body[-1:]]
         for source, demand in asked:
@@ -163,6 +168,37 @@ def _asks(record: Recorder, node: fx.Node, own: Demand) -> list[tuple[fx.Node, D
     return [(source, _EXACT) for source in sources]
 
 
+def require_safe_hoisting(record: Recorder, demands: dict[fx.Node, Demand]) -> None:
+    """What does not vary is worked out once, even where the loop would never have got to it."""
+    for node in record.graph.nodes:
+        details = info(node)
+        if node.op == "placeholder" or details.axes or details.over or not _may_raise(record, node):
+            continue
+        if node in demands and g.axes_of([test.node for test in details.path]):
+            raise Refusal(
+                f"{quote(details.syntax)} could fail where no trip gets to it", details.syntax
+            )
+        record.site.needs_trips.update(details.loops)
+
+
+def _may_raise(record: Recorder, node: fx.Node) -> bool:
+    """Whether an operation fails on an empty tensor, or on a size of 0."""
+    name, fact = g.operation(node), record.fact(node)
+    if name == g.LOAD:
+        return any(isinstance(index, fx.Node) for index in g.indices(node))
+    if name in ("div", "floor_divide", "remainder") and not fact.is_tensor:
+        divisor = record.fact(node.args[1])
+        known = isinstance(divisor.constant, int | float) or (
+            divisor.value and record.site.shows(divisor.value - 1, running=False)
+        )
+        return not known
+    if name in ("python.log", "python.log2", "python.log10", "python.sqrt"):
+        return not isinstance(record.fact(node.args[0]).constant, int | float)
+    return (
+        name in ("amax", "amin", "argmax", "argmin", "max", "min") and len(node.all_input_nodes) < 3
+    )
+
+
 def _learn_ranks(record: Recorder) -> None:
     """Take in the ranks and dtypes without which the body would raise."""
     symbols = record.symbols
@@ -190,7 +226,11 @@ def _learn_ranks(record: Recorder) -> None:
             is_pointwise = name == g.LAYER and not info(node).fact.fresh
             for shape in [] if is_pointwise else shapes[name == g.LAYER :]:
                 symbols.learn_rank(shape, 1, exact=False)
-        if name in _NEED_FLOATS and "dtype" not in node.kwargs and record.fact(node.args[0]).dtype[:1] == "d":
+        if (
+            name in _NEED_FLOATS
+            and "dtype" not in node.kwargs
+            and record.fact(node.args[0]).dtype[1:].isdigit()
+        ):
             symbols.floating.add(record.fact(node.args[0]).dtype)
         if name == g.STORE:
             _learn_from_store(record, node)
@@ -217,25 +257,45 @@ def _classify_operands(record: Recorder, demands: dict[fx.Node, Demand]) -> None
         loads = [u for u in node.users if g.operation(u) == g.LOAD and g.operand(u) is node]
         found.index = bool(loads) and all(_is_only_index(load) for load in loads)
         found.integers = any(map(_reaches_index, loads))
-        if found.integers and not _is_integer(record, node) and hints.is_mask(site, found.syntax):
+        if (
+            found.integers
+            and not _has_known_dtype(record, node)
+            and hints.is_mask(site, found.syntax)
+        ):
             raise Refusal(f"{quote(found.syntax)} may be a mask, and not indices", found.syntax)
         if found.checked and found.kind == Kind.TENSOR:
             found.checked = not any(_shows_tensor(record, load) for load in loads)
-            if found.checked and found.index and found.declared.within(Kind.SHAPED):
+            if (
+                found.checked
+                and found.index
+                and not site.likely
+                and found.declared.within(Kind.SHAPED)
+            ):
                 found.checked, found.converted = False, True
         elif found.checked and found.kind in WHOLE:
-            found.checked = not demand.single
-        elif found.kind & Kind.TENSOR and found.kind & WHOLE and _meets_a_trip(record, node):
-            if demand.single:
-                site.narrow(info(node).spelling, WHOLE, checked=False)
+            found.checked = not (demand.single and _only_meets_trips(node)) or found.insisted
+        elif (
+            Kind.TENSOR in found.kind
+            and found.kind & WHOLE
+            and demand.single
+            and _only_meets_trips(node)
+        ):
+            site.narrow(info(node).spelling, WHOLE, checked=False)
 
 
-def _meets_a_trip(record: Recorder, node: fx.Node) -> bool:
-    """Whether an operand takes part in arithmetic, and is not just stored as it is."""
-    return any(
-        info(user).style == Style.OPERATOR or g.operation(user) in ELEMENTWISE
-        for user in node.users
-    )
+def _only_meets_trips(node: fx.Node) -> bool:
+    """Whether a value only takes part in arithmetic, where a tensor of one element does as well."""
+
+    def meets(user: fx.Node) -> bool:
+        if g.operation(user) == g.STORE:
+            return node is not user.args[2] or info(user).spelling != "="
+        return (
+            bool(info(user).axes or info(user).over)
+            or g.operation(user).startswith(g.PYTHON)
+            or _only_meets_trips(user)
+        )
+
+    return all(map(meets, node.users))
 
 
 def _is_only_index(node: fx.Node) -> bool:
@@ -258,8 +318,8 @@ def _reaches_index(node: fx.Node) -> bool:
     return False
 
 
-def _is_integer(record: Recorder, node: fx.Node) -> bool:
-    return record.fact(node).dtype in ("int64", "int32") or not record.fact(node).is_tensor
+def _has_known_dtype(record: Recorder, node: fx.Node) -> bool:
+    return record.fact(node).dtype in ("int64", "int32", "bool") or not record.fact(node).is_tensor
 
 
 def _shows_tensor(record: Recorder, load: fx.Node) -> bool:

@@ -247,7 +247,7 @@ def _check_sharing(record: Recorder, written: fx.Node, nodes: list[fx.Node]) -> 
 
 def _may_hold_storage(record: Recorder, node: fx.Node, written: fx.Node) -> bool:
     fact, target = info(node).fact, info(written).fact
-    if fact.is_number or fact.numeric or not (fact.kind & fact.kind.SHAPED or fact.layer):
+    if fact.is_number or not (fact.kind & fact.kind.SHAPED or fact.layer):
         return False
     # Views keep the dtype, so integers are no part of a floating tensor.
     integers = record.site.operands[info(node).spelling].integers or fact.dtype in ("int64", "bool")

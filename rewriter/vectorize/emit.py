@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -53,6 +54,7 @@ class _Writer:
         self._effects = effects
         self._reserved = {*taken, *(info(e).name for e in effects if g.operation(e) == g.ASSIGN)}
         self._reserved |= {info(node).spelling for node in self._nodes if node.op == "placeholder"}
+        self._reserved |= set(re.findall(r"\w+", " ".join(site.operands))) & site.loop_names
         # Every value that gets a statement of its own, under a working name.
         self._names: dict[fx.Node, str] = {}
         for node in self._nodes:
@@ -77,11 +79,13 @@ class _Writer:
     def _needs_name(self, node: fx.Node) -> bool:
         if info(node).style == Style.DEFINITION:
             return len(info(node).lines) > 2 or len(render(node)) > _LONGEST_LAMBDA
+        if g.operation(node) in (g.PART, "unbind"):
+            return True
         users = self._users(node)
         uses = sum(g.nodes_in(user.args, user.kwargs).count(node) for user in users)
         if info(node).name:
             is_result = uses == 1 and g.operation(users[0]) == g.ASSIGN
-            return not is_result
+            return not is_result or info(users[0]).path != info(node).path
         return uses > 1 and not self._is_cheap(node)
 
     def _is_cheap(self, node: fx.Node) -> bool:
@@ -89,7 +93,9 @@ class _Writer:
             return True
         sources, name = node.all_input_nodes, g.operation(node)
         looks = info(node).style == Style.ATTRIBUTE or name in ("dim", "python.len", "size")
-        is_view = name == g.LOAD and all(not isinstance(i, fx.Node) or i.op == "placeholder" for i in g.indices(node))
+        is_view = name == g.LOAD and all(
+            not isinstance(i, fx.Node) or i.op == "placeholder" for i in g.indices(node)
+        )
         short = (is_view or info(node).fact.is_number) and len(render(node, self._names)) <= _SHORT
         return (looks or short) and all(map(self._is_cheap, sources))
 
@@ -122,7 +128,8 @@ class _Writer:
             lengths = {
                 part: len(render(part, self._names))
                 for part in self._inlined(statement)
-                if part is not whole and not self._is_target(part, statement)
+                if part is not whole
+                and not self._is_target(part, statement)
                 and info(part).path == info(statement).path[: len(info(part).path)]
             }
             parts = [part for part, length in lengths.items() if length > _SHORT]
@@ -130,7 +137,9 @@ class _Writer:
             nameless = not any(info(part).hint for part in parts)
             if not parts or (nameless and len(self._value(statement)) + 4 <= room):
                 return
-            self._name(max(parts, key=lambda p: (lengths[p] < room - 16, bool(info(p).hint), lengths[p])))
+            self._name(
+                max(parts, key=lambda p: (lengths[p] < room - 16, bool(info(p).hint), lengths[p]))
+            )
 
     def _value(self, statement: fx.Node) -> str:
         if info(statement).style == Style.STATEMENT:
@@ -144,11 +153,20 @@ class _Writer:
         """A name of the loop's is used again once its earlier value is no longer needed."""
         busy_until: dict[str, int] = dict.fromkeys(self._reserved, len(self._nodes))
         for node in sorted(self._names, key=self._position.__getitem__):
-            wish, position = self._names[node], self._position[node]
+            if g.operation(node) == "unbind":  # Its parts get the names.
+                continue
+            wish, position = (
+                self._names[node],
+                self._position[g.operand(node) if g.operation(node) == g.PART else node],
+            )
             is_own = wish in self._site.loop_names or wish == info(node).name
             # Any other name passes only from a value to the one that is made from it.
-            if not (busy_until.get(wish, 0) <= position if is_own else busy_until.get(wish) == position):
-                wish = self._site.new_name(*([f"{wish}s", f"all_{wish}"] if wish in self._reserved else [wish]))
+            if not (
+                busy_until.get(wish, 0) <= position if is_own else busy_until.get(wish) == position
+            ):
+                wish = self._site.new_name(
+                    *([f"{wish}s", f"all_{wish}"] if wish in self._reserved else [wish])
+                )
             self._names[node] = wish
             users = self._statements_using(node)
             busy_until[wish] = max((self._position[user] for user in users), default=0)
@@ -157,12 +175,17 @@ class _Writer:
         if info(node).style == Style.DEFINITION:
             return f"def {self._names[node]}({info(node).lines[0]}):"
         text = render(node, self._names)
+        if g.operation(node) == "unbind":
+            names = {g.indices(part)[0]: self._names[part] for part in self._users(node)}
+            return f"{', '.join(names.get(k, '_') for k in range(len(info(node).over)))} = {text}"
         return text if is_effect(node) else f"{self._names[node]} = {text}"
 
     def lines(self) -> list[Line]:
         lines: list[Line] = []
         open_tests: Path = ()
         for node in (n for n in self._nodes if n in self._names or is_effect(n)):
+            if g.operation(node) == g.PART:
+                continue
             details = info(node)
             lines += self._headers(open_tests, details.path)
             open_tests, indent = details.path, "\t" * len(details.path)
@@ -181,7 +204,11 @@ class _Writer:
 
     def _wrapped(self, node: fx.Node) -> list[str]:
         text, value = self._text(node), self._value(node)
-        if len(text) + 4 * len(info(node).path) <= self._width or text == value:
+        if (
+            len(text) + 4 * len(info(node).path) <= self._width
+            or text == value
+            or len(value) < _SHORT
+        ):
             return [text]
         return [text.removesuffix(value) + "(", f"\t{value}", ")"]
 
@@ -194,7 +221,9 @@ class _Writer:
                 before[depth] if len(before) > depth and before[:depth] == after[:depth] else None
             )
             text = render_reference(test.node, self._names)
-            if earlier and earlier.node is test.node and earlier.holds:
+            if g.operation(test.node) == "autocast":
+                header = f"with {text}:"
+            elif earlier and earlier.node is test.node and earlier.holds:
                 header = "else:"
             else:
                 header = (

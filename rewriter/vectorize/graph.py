@@ -27,6 +27,7 @@ RUNNING_SUM = "running_sum"  # (value,): summed over the trips so far of the axi
 LARGEST = "largest"  # (int,): the largest over the axes in `over`, as a Python int.
 SELECT = "select"  # (condition, value, other value)
 ASSIGN = "assign"  # (value,): binds `name` for later code; `spelling` is `=`, `+=` or `-=`.
+PART = "part"  # (tuple, position): one of the names that a tuple is unpacked into.
 HELPER = "helper"  # A call of one of the user's functions, which is known to be pure.
 LAYER = "layer"  # (layer, value)
 PYTHON = "python."  # Prefix of operators that Python, not torch, carries out: `python.int`.
@@ -93,7 +94,9 @@ class Info:
     hint: str = ""  # A name for it, should it need one.
     syntax: ast.expr | ast.stmt | None = None
     path: Path = ()
+    gathers: bool = False  # Of a batched load: it has index tensors, so it copies.
     over: tuple[Axis, ...] = ()
+    tests: Path = ()  # Of a sum: it takes in only the trips on which these hold.
     loops: tuple[Axis, ...] = ()  # The levels around a store.
     body: tuple[fx.Node, ...] = ()  # What a helper does; the last node is its result.
     lines: tuple[str, ...] = ()  # The parameters and then the body of a new local function.

@@ -8,6 +8,7 @@ import re
 from rewriter.vectorize.site import Site
 
 _LIST_NAME = re.compile(r"(^|_)(list|lst|dict|map)(_|$)|^(mlvl|multi_level)_|^(lists|args)$", re.I)
+_TENSOR_NAME = re.compile(r"(^|_)(len|lens|lengths|labels|logits|tensor)$", re.I)
 _MASK_NAME = re.compile(r"mask|valid|keep|flag|bool|select|visible|^is_|^has_|_ok$", re.I)
 _MAKES_MASK = re.compile(r"mask|bool|[<>]|[=!]=|\.(eq|ne|gt|lt|ge|le|byte|isnan)\(|~", re.I)
 _NUMBER_NAME = re.compile(
@@ -38,12 +39,29 @@ def is_number(site: Site, text: str) -> bool:
     return found.declared.numeric or bool(_NUMBER_NAME.search(_name(found.syntax)))
 
 
+def is_labels(site: Site, text: str) -> bool:
+    """Whether what is compared with the loop's index is more likely many labels than one number."""
+    name = _name(site.operands[text].syntax)
+    many = re.search(r"s$|label|target|pred|truth|^y|^gt|seg|assign|cluster|group", name, re.I)
+    return bool(many) and not is_number(site, text)
+
+
 def is_list(site: Site, operand: ast.expr) -> bool:
     name = _name(operand)
-    documented = re.search(rf"\b{name}\b\W{{1,4}}(a |the )?(list|tuple|sequence|dict)", _prose(site), re.I)
+    documented = re.search(
+        rf"\b{name}\b\W{{1,4}}(a |the )?(list|tuple|sequence|dict)", _prose(site), re.I
+    )
     # For a tensor, `parts[i][:, j]` would have been written with one pair of brackets.
-    chained = re.search(rf"\b{re.escape(ast.unparse(operand))}\[\w+\]\[[^\[\]]*,", ast.unparse(site.statement))
+    chained = re.search(
+        rf"\b{re.escape(ast.unparse(operand))}\[\w+\]\[[^\[\]]*,", ast.unparse(site.statement)
+    )
     return bool(_LIST_NAME.search(name) or documented or chained)
+
+
+def is_tensor(site: Site, operand: ast.expr) -> bool:
+    name = _name(operand)
+    documented = re.search(rf"\b{name}\b\W{{1,4}}(a )?(torch\.)?\w*tensor", _prose(site), re.I)
+    return bool(documented or _TENSOR_NAME.search(name) or documented_rank(site, operand))
 
 
 def is_mask(site: Site, operand: ast.expr) -> bool:

@@ -34,10 +34,16 @@ def job_for(plan: Plan, composed: Composed) -> Job:
     used = set(_SYMBOL.findall(repr(inputs)))
     known = [str(size) for size in site.symbols.at_least_zero]
     given = [f"{text} >= 0" for text in known if set() < set(_SYMBOL.findall(text)) <= used]
-    guard = " and ".join((*plan.checks.facts, *plan.checks.trips)) if plan.checks.facts else None
-    options = {text: f"option_{k}_" for k, text in enumerate(inputs) if isinstance(site.operands[text].syntax, ast.Compare)}
+    guard = " and ".join(plan.checks.guard) if plan.checks.facts else None
+    options = {
+        text: f"option_{k}_"
+        for k, text in enumerate(inputs)
+        if isinstance(site.operands[text].syntax, ast.Compare)
+    }
     inputs = {options.get(text, text): described for text, described in inputs.items()}
-    old, new = (_with_options(_with_helpers(site, text), options) for text in (composed.old, composed.new))
+    old, new = (
+        _with_options(_with_helpers(site, text), options) for text in (composed.old, composed.new)
+    )
     return Job(old, new, inputs, tuple(filter(None, results)), site.imports, tuple(given), guard)
 
 
@@ -85,14 +91,14 @@ def _with_options(text: str, options: dict[str, str]) -> str:
 def _with_helpers(site: Site, text: str) -> str:
     """Define the helpers that the code calls, methods as plain functions."""
     definitions = []
-    for spelling, function in site.helpers.items():
+    for spelling, (function, receiver) in site.helpers.items():
         plain = copy.deepcopy(function)
         plain.name, plain.decorator_list, plain.returns = spelling.replace(".", "__"), [], None
         plain.args.args = [parameter for parameter in plain.args.args if parameter.arg != "self"]
         for parameter in parameters(plain.args):
             parameter.annotation = None
-        definitions.append(ast.unparse(plain))
+        definitions.append(re.sub(r"\bself\.", f"{receiver}.", ast.unparse(plain)))
     text = "\n".join([*definitions, text])
     for spelling in site.helpers:
-        text = re.sub(rf"\b{re.escape(spelling)}\b", spelling.replace(".", "__"), text)
+        text = re.sub(rf"\b{re.escape(spelling)}\b(?!\.)", spelling.replace(".", "__"), text)
     return text

@@ -61,3 +61,17 @@ def reads_last_dim_only(layer: Layer) -> bool:
     if layer.name == "Sequential":
         return all(part.layer and reads_last_dim_only(part.layer) for part in layer.arguments)
     return layer.name in {"Identity", "Linear", *families.POINTWISE_LAYERS}
+
+
+def first_layer(layer: Layer) -> Layer:
+    inner = layer.arguments[0].layer if layer.name == "Sequential" and layer.arguments else None
+    return first_layer(inner) if inner else layer
+
+
+def keeps_samples_apart(layer: Layer) -> bool:
+    """Whether it keeps the rank, and treats dim 0 as a batch."""
+    if layer.name == "Sequential":
+        return all(part.layer and keeps_samples_apart(part.layer) for part in layer.arguments)
+    return reads_last_dim_only(layer) or any(
+        word in layer.name for word in ("Conv", "Pool", "GroupNorm")
+    )

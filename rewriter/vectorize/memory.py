@@ -2,63 +2,82 @@
 
 from __future__ import annotations
 
+import math
+from itertools import zip_longest
+
 from torch import fx
 
+from rewriter.analysis.facts import families
+from rewriter.analysis.facts.fact import Kind
+from rewriter.analysis.facts.sizes import ONE
 from rewriter.vectorize import graph as g
 from rewriter.vectorize.demands import ELEMENTWISE, KEEP_SHAPE
 from rewriter.vectorize.graph import info
 from rewriter.vectorize.trace.recorder import Recorder
 
+_OUTER = ("outer", "ger")
+
 
 def grows(record: Recorder, node: fx.Node) -> bool:
     """Whether a value pairs each item of one operand with each of another."""
     name, axes = g.operation(node), info(node).axes
-    if not axes or name in (g.LOAD, g.COUNTER, g.SUM_OVER) or not _keeps_size(record, node):
+    if not axes or not _keeps_size(record, node):
         return False
     # A mask over the positions of a dim is no larger than the tensor that has the dim.
     sources = [source for source in node.all_input_nodes if g.operation(source) != "arange"]
-    if name in ("outer", "ger") or any(grows(record, source) for source in sources):
+    if name in _OUTER or any(grows(record, source) for source in sources):
         return True
-    whole = [_rank(record, source) for source in sources if info(source).axes == axes]
-    partial = [_rank(record, source) for source in sources if info(source).axes != axes]
+    whole = [source for source in sources if info(source).axes == axes]
     # An operand with all the axes sets the size, unless another one brings more dims.
-    return not whole or any(rank > max(0 if r == _ANY else r for r in whole) for rank in partial)
+    return not any(all(_holds(record, big, small, node) for small in sources) for big in whole)
 
 
-_ANY = 99
+def _holds(record: Recorder, big: fx.Node, small: fx.Node, result: fx.Node) -> bool:
+    ours, theirs = record.fact(big).shape, record.fact(small).shape
+    if ours.rank is not None and theirs.rank is not None:
+        pairs = zip_longest(reversed(ours.dims), reversed(theirs.dims), fillvalue=ONE)
+        return _rank(record, small) == 0 or all(own != ONE or other == ONE for own, other in pairs)
+    fewer = min(_rank(record, small), _rank(record, result)) <= len(ours.dims)
+    return info(big).axes == info(small).axes or ours == theirs or fewer
 
 
-def _rank(record: Recorder, node: fx.Node) -> int:
+def _rank(record: Recorder, node: fx.Node) -> float:
     fact = record.fact(node)
-    if fact.is_number or fact.numeric or not fact.kind & fact.kind.SHAPED:
+    if fact.is_number or fact.numeric or not fact.kind & Kind.SHAPED:
         return 0
-    return _ANY if fact.shape.rank is None else fact.shape.rank
+    return math.inf if fact.shape.rank is None else fact.shape.rank
 
 
 def _keeps_size(record: Recorder, node: fx.Node) -> bool:
     name = g.operation(node)
-    is_arithmetic = record.fact(node).is_number and name != "item"
-    return name in ELEMENTWISE or name in KEEP_SHAPE or name in ("outer", "ger") or is_arithmetic
+    if name in (g.COUNTER, g.LOAD, g.SUM_OVER):
+        return False
+    return name in ELEMENTWISE | KEEP_SHAPE or name in _OUTER or record.fact(node).is_number
+
+
+def is_too_large_to_sum(record: Recorder, term: fx.Node) -> bool:
+    """A loop holds one term at a time, so all of them together must be no larger than an input."""
+    return grows(record, term) or (
+        _rank(record, term) > 0 and not _is_as_large_as_input(record, term)
+    )
+
+
+def _is_as_large_as_input(record: Recorder, node: fx.Node) -> bool:
+    if g.operation(node) in (g.LOAD, g.SUM_OVER, g.LAYER, "sum", "mean"):
+        return bool(info(node).axes)
+    return _keeps_size(record, node) and any(
+        _is_as_large_as_input(record, s) for s in node.all_input_nodes
+    )
 
 
 def shrinks_growth(record: Recorder, node: fx.Node) -> bool:
     """Whether a node reduces such a value, so that the result does not justify the memory."""
     name = g.operation(node)
     if name in ("cosine_similarity", "pairwise_distance", "dot") or name.endswith("_loss"):
-        return (
-            len(
-                {
-                    info(source).axes
-                    for source in node.all_input_nodes
-                    if record.fact(source).is_tensor
-                }
-            )
-            > 1
-        )
+        return len({info(source).axes for source in node.all_input_nodes if info(source).axes}) > 1
     if name == g.HELPER:
         return any(shrinks_growth(record, part) for part in info(node).body)
-    if _keeps_size(record, node) or name in (g.STORE, g.STACK_OVER):
-        return False
-    return any(grows(record, s) and _rank(record, s) > 0 for s in node.all_input_nodes) and _rank(
-        record, node
-    ) < max(_rank(record, s) + (_rank(record, s) == _ANY) for s in node.all_input_nodes)
+    grown = [
+        source for source in node.all_input_nodes if grows(record, source) and _rank(record, source)
+    ]
+    return name in families.REDUCTIONS and bool(grown)

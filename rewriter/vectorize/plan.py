@@ -22,8 +22,9 @@ from rewriter.vectorize.batch.walk import batch
 from rewriter.vectorize.buffers import drop_buffers
 from rewriter.vectorize.checks import Checks, checks_for
 from rewriter.vectorize.graph import info
+from rewriter.vectorize.memory import grows
 from rewriter.vectorize.refusal import NeedsFacts, Refusal, quote
-from rewriter.vectorize.region import Region
+from rewriter.vectorize.region import Loop, Region
 from rewriter.vectorize.simplify import simplify
 from rewriter.vectorize.site import Retrace, Site
 from rewriter.vectorize.trace import carried
@@ -62,11 +63,14 @@ def make_plan(module: Module, region: Region, bold: bool) -> Plan:
     if guarded:
         return guarded
     assert reason is not None
-    raise Refusal(f"{reason}; an annotation, an assert or unpacking a shape can show more", reason.at)
+    raise Refusal(
+        f"{reason}; an annotation, an assert or unpacking a shape can show more", reason.at
+    )
 
 
 def _attempt(site: Site, region: Region) -> Plan:
     site.loop_names = frozenset(_own_names(site, region))
+    site.results = tuple(region.results)
     while True:  # Each `Retrace` narrows a type or a rank, so this ends.
         site.begin()
         name = _result_name(site, region)
@@ -91,7 +95,7 @@ def _attempt(site: Site, region: Region) -> Plan:
 
 def _own_names(site: Site, region: Region) -> set[str]:
     """The variables that belong to the loop alone."""
-    if not isinstance(region.node, ast.Call):
+    if isinstance(region.node, Loop):
         return set(carried.assigned(region.node)) - set(region.results)
     inside = set(ast.walk(region.node))
     function = site.module.function(region.node)
@@ -143,17 +147,42 @@ def _suggests_tensor(
     record: Recorder, access: fx.Node, asked: dict[fx.Node, demands.Demand], accesses: list[fx.Node]
 ) -> bool:
     """A check is worth writing only where it is likely to pass."""
-    operands = record.site.operands
-    found = operands[info(g.operand(access)).spelling]
-    is_iterated = not isinstance(info(access).syntax, ast.Subscript)
-    if len(g.indices(access)) > 1 or (not is_iterated and (asked[access].single or found.index)):
+    site, syntax = record.site, info(access).syntax
+    found = site.operands[info(g.operand(access)).spelling]
+    if (
+        isinstance(syntax, ast.Subscript) and isinstance(syntax.slice, ast.Tuple)
+    ) or hints.is_tensor(site, found.syntax):
         return True
+    own_length = found.declared.shape.size(0)
+    counts = [site.meaning(axis.count) for axis in info(access).axes]
+    if not any(str(own_length) in map(str, count.atoms()) for count in counts):
+        # The trips are counted by something else, so the items line up with that.
+        return (
+            asked[access].single
+            or found.index
+            or any(
+                _is_sure_tensor(record, n) and info(access).axes <= info(n).axes for n in accesses
+            )
+        )
+    # Lists are often just copied, or used as indices. Arithmetic on items of one shape is telling.
+    computed = (
+        g.operation(access) == g.LOAD
+        and not found.integers
+        and any(
+            g.operation(user) not in (g.STORE, g.STACK_OVER, "python.int") for user in access.users
+        )
+    )
+    return computed and (
+        len(g.indices(access)) > 1
+        or any(g.operation(n) == g.STORE for n in accesses)
+        or len({g.operand(n) for n in accesses}) > 1
+        and not any(g.operation(n) == g.SUM_OVER for n in asked)
+    )
 
-    def is_tensor(node: fx.Node) -> bool:
-        other = operands.get(info(g.operand(node)).spelling)
-        return other is None or not other.checked or other.declared.within(Kind.SHAPED)
 
-    return any(info(access).axes <= info(node).axes and is_tensor(node) for node in accesses)
+def _is_sure_tensor(record: Recorder, access: fx.Node) -> bool:
+    found = record.site.operands.get(info(g.operand(access)).spelling)
+    return found is None or not found.checked or found.declared.within(Kind.SHAPED)
 
 
 def _assume_likely_ranks(record: Recorder, asked: dict[fx.Node, demands.Demand]) -> None:
@@ -175,7 +204,12 @@ def _assume_likely_ranks(record: Recorder, asked: dict[fx.Node, demands.Demand])
         text, used = info(g.operand(node)).spelling, g.indices(node)
         scalar = all(record.fact(index).within(WHOLE) for index in used)
         rank = hints.documented_rank(site, found.syntax)
-        if scalar and (asked[node].rank == 0 or found.index) and not record.fact(node).shape.dims:
+        weighs = any(g.operation(user) == "mul" and grows(record, user) for user in node.users)
+        if (
+            scalar
+            and (asked[node].rank == 0 or found.index or weighs)
+            and not record.fact(node).shape.dims
+        ):
             rank = len(used) if asked[node].rank == 0 or rank is None else rank
         if rank is not None and rank >= len(record.fact(node.args[0]).shape.dims):
             site.assume_rank(text, rank)

@@ -84,6 +84,8 @@ class _Renderer:
     def node(self, node: fx.Node) -> tuple[str, int]:
         spelling, arguments = info(node).spelling, node.args
         match info(node).style:
+            case Style.TEXT if info(node).size:
+                return self.argument(info(node).size)
             case Style.TEXT:
                 return spelling, _UNARY if spelling.startswith("-") else _PRIMARY
             case Style.DEFINITION:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import ast
 
 from rewriter.analysis import torch_api
+from rewriter.analysis.classes import owner_of_self
 from rewriter.analysis.facts import families
 from rewriter.analysis.module import Module
 from rewriter.vectorize.refusal import Refusal, quote
-from rewriter.vectorize.region import JOINERS, Loop
+from rewriter.vectorize.region import JOINERS, Candidate
 
 QUERIES = frozenset({"dim", "ndimension", "nelement", "numel", "size"})
 PURE = frozenset(
@@ -54,7 +55,7 @@ _RANDOM = ("rand", "normal", "bernoulli", "multinomial", "dropout", "uniform", "
 _FOREIGN = (ast.Yield, ast.YieldFrom, ast.Await, ast.Lambda, ast.NamedExpr, ast.JoinedStr, ast.Dict)
 
 
-def is_over_tensors(module: Module, node: Loop | ast.Call) -> bool:
+def is_over_tensors(module: Module, node: Candidate) -> bool:
     """Whether the code could be about tensors at all. Other loops are not even mentioned."""
     function = module.function(node)
     text = module.source.segment(function) if function else ""
@@ -66,7 +67,7 @@ def is_over_tensors(module: Module, node: Loop | ast.Call) -> bool:
     }
     if not any(mark in text for mark in (*names, ".size(", ".shape", ".new_", ".clone(")):
         return False
-    return isinstance(node, ast.Call) or any(map(_has_effect, ast.walk(node)))
+    return isinstance(node, ast.Call | ast.Assign) or any(map(_has_effect, ast.walk(node)))
 
 
 def _has_effect(node: ast.AST) -> bool:
@@ -80,7 +81,7 @@ def _has_effect(node: ast.AST) -> bool:
     return False
 
 
-def screen(module: Module, root: Loop | ast.Call) -> None:
+def screen(module: Module, root: Candidate) -> None:
     """Raise `Refusal` for syntax that the tracer is certain to refuse."""
     for node in ast.walk(root):
         if isinstance(node, ast.Break | ast.Return):
@@ -111,8 +112,10 @@ def _may_be_pure(module: Module, function: ast.expr) -> bool:
         return module.scope(function).owner(function.id) is module.index.top
     if not isinstance(function, ast.Attribute):
         return False
-    name, is_own = (
-        function.attr,
-        isinstance(function.value, ast.Name) and function.value.id == "self",
-    )
-    return is_own or name.removesuffix("_") in PURE or name in STORING or name == "append"
+    name = function.attr
+    if owner := owner_of_self(module, function.value):
+        values = [store.value for entry in owner.lineage for store in entry.stores.get(name, [])]
+        return bool(owner.find_method(name) or values) and all(
+            isinstance(value, ast.Call) for value in values
+        )
+    return name.removesuffix("_") in PURE or name in STORING or name == "append"

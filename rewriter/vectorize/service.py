@@ -15,7 +15,7 @@ from rewriter.vectorize.compose import compose
 from rewriter.vectorize.job import job_for
 from rewriter.vectorize.plan import Plan, make_plan
 from rewriter.vectorize.refusal import Refusal, headline
-from rewriter.vectorize.region import Loop, Region, candidates, region
+from rewriter.vectorize.region import Candidate, Region, candidates, region
 from rewriter.vectorize.request import Reply, Request
 from rewriter.verify.job import Status, Verdict
 from rewriter.verify.verifier import verify
@@ -65,8 +65,8 @@ def _module(source: Source, serial: int) -> Module:
     return _projects(serial).open(source)
 
 
-def _graded(plan: Plan, node: Loop | ast.Call) -> tuple[Grade, str]:
-    what = "comprehension" if isinstance(node, ast.Call) else "loop"
+def _graded(plan: Plan, node: Candidate) -> tuple[Grade, str]:
+    what = "comprehension" if isinstance(node, ast.Call | ast.Assign) else "loop"
     message, checks = (
         f"this {what} works on one item at a time, where tensor operations can take all",
         plan.checks,

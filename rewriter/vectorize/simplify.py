@@ -171,7 +171,7 @@ def _pick_from_range(code: Code, node: fx.Node, inner: fx.Node) -> fx.Node | Non
 
 
 def _comes_from_nonzero(node: fx.Node) -> bool:
-    while g.operation(node) in (g.LOAD, "to"):
+    while g.operation(node) in (g.LOAD, g.PART, "to", "unbind"):
         node = g.operand(node)
     return g.operation(node) == "nonzero"
 
@@ -192,5 +192,5 @@ _RULES: dict[tuple[str, str], list[Simplification]] = {
     ("long", "double"): [_skip_inner_cast],
     ("long", "detach"): [_skip_inner_cast],
     ("long", "long"): [_skip_inner_cast],
-    **{(name, name): [_undo_twice] for name in ("t", "transpose", "flip", "invert")},
+    **{(name, name): [_undo_twice] for name in ("t", "transpose", "invert")},
 }

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from rewriter.analysis.facts.fact import Fact, Kind
 from rewriter.analysis.facts.infer import Facts
-from rewriter.analysis.facts.sizes import Size, never_negative
+from rewriter.analysis.facts.sizes import ZERO, Size, never_negative
 from rewriter.analysis.module import Module
 from rewriter.vectorize.refusal import NeedsFacts, Refusal
 
@@ -25,6 +25,7 @@ class Operand:
     declared: Fact  # What the source shows before the loop is entered.
     kind: Kind  # What the rewrite takes it to be.
     checked: bool = False  # A run-time check has to establish `kind`.
+    insisted: bool = False  # No use of it in the loop can make that check needless.
     rank: int | None = None  # A rank that a run-time check has to establish.
     index: bool = False  # Its elements serve only as indices.
     integers: bool = False  # Its elements go into an index with no cast, so they are integers.
@@ -40,13 +41,15 @@ class Site:
     bold: bool = False
     may_map: bool = True  # Whether `torch.vmap` may stand in where broadcasting needs more facts.
     likely: bool = False  # Whether likely facts may join a type check that is needed anyway.
+    results: tuple[str, ...] = ()  # Variables that the loop changes and later code reads.
     loop_names: frozenset[str] = frozenset()  # The loop's own variables, which are free for reuse.
     operands: dict[str, Operand] = field(default_factory=dict)
     assumptions: dict[str, Size] = field(
         default_factory=dict
     )  # Conditions, as sizes that are >= 0.
     imports: dict[str, str] = field(default_factory=dict)
-    helpers: dict[str, ast.FunctionDef] = field(default_factory=dict)  # By how they are called.
+    # By how they are called, each with what its `self` is called at the loop.
+    helpers: dict[str, tuple[ast.FunctionDef, str]] = field(default_factory=dict)
     needs_torch_import: bool = False
 
     def __post_init__(self) -> None:
@@ -66,9 +69,9 @@ class Site:
         self.needs_positive: list[Size] = []  # The loop does nothing unless these are above 0.
         self.never_empty: set[object] = set()  # The old code would fail if these were.
 
-    def operand(self, node: ast.expr, on_entry: bool = False) -> tuple[str, Fact]:
+    def operand(self, node: ast.expr, text: str = "", on_entry: bool = False) -> tuple[str, Fact]:
         """`on_entry` is for a variable that the loop changes."""
-        text = ast.unparse(node)
+        text = text or ast.unparse(node)
         if text not in self.operands:
             version = self.module.flow(node).version(text, self.statement) if on_entry else None
             fact = (
@@ -76,6 +79,8 @@ class Site:
                 if on_entry
                 else self.facts.of(node)
             )
+            if text != ast.unparse(node) and not fact.layer:  # Two children share only their class.
+                fact = self.symbols.loosened(fact)
             self.operands[text] = Operand(node, fact, fact.kind)
         found = self.operands[text]
         return text, self.symbols.settled(replace(found.declared, kind=found.kind))
@@ -114,6 +119,14 @@ class Site:
         self.operands[text].rank = rank
         self.symbols.learn_rank(self.operands[text].declared.shape, rank)
 
+    def insist_on_rank(self, text: str, rank: int, at: ast.expr | ast.stmt) -> None:
+        """Take an operand to have a rank, where a check is allowed, and trace again."""
+        found = self.operands.get(text)
+        if found is None or found.rank is not None or not (self.likely and self.has_checks):
+            raise NeedsFacts(f"the rank of `{text}` is not known", at)
+        self.assume_rank(text, rank)
+        raise Retrace
+
     def meaning(self, size: Size) -> Size:
         return size.substitute(self.meanings.__getitem__)
 
@@ -131,12 +144,18 @@ class Site:
         return self.shows(self.meaning(size), running)
 
     def require(self, size: Size, condition: str, at: ast.expr | ast.stmt | None) -> None:
-        """Insist that a size be at least 0. Unless that is shown, it is an unsafe assumption."""
+        """Insist that a size be at least 0. Unless that is shown, it has to be assumed."""
         if self.proves(size):
             return
-        if not (self.bold or self.likely) or any(str(atom).startswith("#") for atom in size.atoms()):
+        if any(str(atom).startswith("#") for atom in size.atoms()):
+            raise Refusal(f"the source does not show that `{condition}` on every trip", at)
+        self.assume(condition, at, self.meaning(size))
+
+    def assume(self, condition: str, at: ast.expr | ast.stmt | None, size: Size = ZERO) -> None:
+        """Add a likely fact to the run-time check, where that is allowed."""
+        if not (self.bold or self.likely):
             raise NeedsFacts(f"the source does not show that `{condition}`", at)
-        self.assumptions[condition] = self.meaning(size)
+        self.assumptions[condition] = size
 
     def new_name(self, *wishes: str) -> str:
         numbered = (f"{wishes[0]}_{number}" for number in itertools.count(2))

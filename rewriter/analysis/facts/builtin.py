@@ -86,6 +86,8 @@ def call(dotted: str, arguments: Sequence[Fact], symbols: Symbols) -> Fact | Non
             return Fact.integer(sized.shape.size(0) or symbols.size())
         case "int" | "round", [value]:
             return value if value.kind == Kind.INT else symbols.unknown(Kind.INT)
+        case "float", [text] if text.constant in ("inf", "-inf", "nan"):
+            return Fact.literal(float(text.constant))
         case "float", _:
             return Fact(Kind.FLOAT)
         case "bool", _:

@@ -75,7 +75,9 @@ class Evidence:
             for subject, clue in self._uses(node):
                 if node in certain:
                     self._add(subject, clue)
-                elif not (tested and ast.unparse(subject) in tested) and not self._tried(node):
+                elif not (tested and ast.unparse(subject) in tested) and not self._is_aside(
+                    node, at
+                ):
                     self._add(subject, Clue(clue.kind, layer=clue.layer))
             if node in certain and isinstance(node, ast.Call) and node.lineno < at.lineno:
                 self.sizes += self._factory_sizes(node)
@@ -85,6 +87,19 @@ class Evidence:
 
     def _tried(self, node: ast.AST) -> bool:
         return any(isinstance(outer, ast.Try) for outer in self._module.ancestors(node))
+
+    def _is_aside(self, node: ast.AST, at: ast.stmt) -> bool:
+        """Whether code is allowed to fail, or is on a way out that never leads to `at`."""
+        around = set(self._module.ancestors(at))
+        for outer in self._module.ancestors(node):
+            if isinstance(outer, ast.If) and outer not in around and node is not outer.test:
+                block = outer.body if node in outer.body else outer.orelse
+                if isinstance(block[-1], _JUMPS):
+                    return True
+            if isinstance(outer, ast.Try):
+                return True
+            node = outer
+        return False
 
     def _certain(self, at: ast.stmt) -> Iterator[tuple[ast.AST, bool | None]]:
         """Code that runs without error whenever `at` does, and the outcome of each such test."""
@@ -160,6 +175,11 @@ class Evidence:
                         i for i in indices if isinstance(i, ast.Slice) or type(_constant(i)) is int
                     ]
                     yield node.value, Clue(Kind.SHAPED, least_rank=len(used))
+            case ast.BinOp(op=ast.Div() | ast.FloorDiv() | ast.Pow()):
+                yield (
+                    node.right,
+                    Clue(Kind.NUMBER | Kind.SHAPED) if _is_number(node.left) else Clue(),
+                )
             case ast.Call():
                 yield from self._call(node)
 
@@ -178,7 +198,9 @@ class Evidence:
             if len(arguments) == 1:
                 yield arguments[0], Clue(Kind.TENSOR, layer=call.func)
             takes_sizes = len(arguments) > 1 or (arguments and _constant(arguments[0]) == -1)
-            by_arguments = (name == "view" and takes_sizes) or (name in families.REDUCTIONS and keywords.keys() & {"dim", "keepdim"})
+            by_arguments = (name == "view" and takes_sizes) or (
+                name in families.REDUCTIONS and keywords.keys() & {"dim", "keepdim"}
+            )
             if by_arguments or name in torch_api.TENSOR_ONLY_METHODS - _MODULE_METHODS:
                 yield receiver, Clue(Kind.TENSOR)
                 arguments.insert(0, receiver)
@@ -250,6 +272,10 @@ def _constant(node: ast.expr) -> object:
         case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int(number))):
             return -number
     return node
+
+
+def _is_number(node: ast.expr) -> bool:
+    return isinstance(_constant(node), int | float)
 
 
 def _rank_for(dim: ast.expr) -> int:

@@ -147,7 +147,12 @@ class Symbols:
 
     def branch(self) -> Symbols:
         """Knows all that this does, but keeps what it learns to itself."""
-        known = dict(self.ranks), dict(self.least_ranks), set(self.floating), list(self.at_least_zero)
+        known = (
+            dict(self.ranks),
+            dict(self.least_ranks),
+            set(self.floating),
+            list(self.at_least_zero),
+        )
         return Symbols(self._counter, *known, self._derived)
 
     def new(self, prefix: str, key: object = None) -> str:

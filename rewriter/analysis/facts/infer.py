@@ -20,6 +20,8 @@ from rewriter.analysis.module import Module
 from rewriter.analysis.scopes import FunctionNode
 
 _MAX_CALL_DEPTH = 4
+# How many other functions one question may lead into. Beyond that, values are unknown.
+_MAX_VISITS = 40
 # A chain of assignments longer than this ends in "unknown", and not in a full stack.
 _MAX_NESTING = 60
 _RESHAPES_IN_PLACE = {"resize_", "resize_as_", "set_", "squeeze_", "t_", "transpose_", "unsqueeze_"}
@@ -39,9 +41,10 @@ class Facts:
         self.symbols: Symbols = caller.symbols.branch() if caller else Symbols()
         self._depth: int = caller._depth + 1 if caller else 0
         self._nesting: int = caller._nesting if caller else 0
+        self._visits: list[ast.stmt] = caller._visits if caller else []
+        self._visits.append(at)
         self._arguments = arguments
         self._known: dict[object, Fact] = {}
-        self._evidence = Evidence(module, at)
         self._frame = module.scope(at).frame.node
 
     def of(self, node: ast.expr) -> Fact:
@@ -56,6 +59,10 @@ class Facts:
             self._known[key or node] = self._refined(fact, key) if key else fact
         return self.symbols.settled(self._known[key or node])
 
+    @property
+    def _may_follow(self) -> bool:
+        return self._depth < _MAX_CALL_DEPTH and len(self._visits) < _MAX_VISITS
+
     def learn_bounds(self) -> None:
         """Note which integers the code before `at` shows to be at least 0."""
         for size in self._evidence.sizes:
@@ -65,6 +72,10 @@ class Facts:
             a, b = self.of(left), self.of(right)
             if a.kind == b.kind == Kind.INT and a.value and b.value:
                 self.symbols.at_least_zero.append(a.value - b.value - margin)
+
+    @cached_property
+    def _evidence(self) -> Evidence:
+        return Evidence(self.module, self.at)
 
     @cached_property
     def _stored(self) -> set[str]:
@@ -289,8 +300,12 @@ class Facts:
     @cached_property
     def _callers(self) -> list[tuple[calls.CallSite, Facts]]:
         assert isinstance(self._frame, FunctionNode)
-        sites = calls.callers(self.module, self._frame) if self._depth < _MAX_CALL_DEPTH else None
-        if not sites or not all(site.module.function(site.node) for site in sites):
+        sites = calls.callers(self.module, self._frame) if self._may_follow else None
+        if (
+            not sites
+            or len(sites) > _MAX_VISITS // 4
+            or not all(site.module.function(site.node) for site in sites)
+        ):
             return []
         return [(s, Facts(s.module, s.module.statement(s.node), self)) for s in sites]
 
@@ -307,7 +322,7 @@ class Facts:
     def member(self, owner: Class, name: str) -> Fact:
         """An attribute has the type and rank that `__init__` gave it, but any value and size."""
         symbols = self.symbols
-        values = constructed_values(owner, name) if self._depth < _MAX_CALL_DEPTH else []
+        values = constructed_values(owner, name) if self._may_follow else []
         facts = [Facts(module, module.statement(node), self).of(node) for module, node in values]
         if not facts:
             return symbols.unknown()
@@ -328,7 +343,9 @@ class Facts:
             receiver = builtin.as_receiver(self.of(function.value), function.attr)
             name = function.attr if receiver else None
             bare = not (receiver or call.args or call.keywords)
-            if bare and (found := builtin.array_method(self.of(function.value), function.attr, symbols)):
+            if bare and (
+                found := builtin.array_method(self.of(function.value), function.attr, symbols)
+            ):
                 return found
         if arguments is None or len(keywords) < len(call.keywords):
             return builtin.with_hidden_arguments(name, receiver, symbols)
@@ -347,7 +364,7 @@ class Facts:
 
     def _returned(self, call: ast.Call, layer: Layer | None) -> Fact | None:
         callee = calls.callee(self.module, call, layer.definition if layer else None)
-        if callee is None or self._depth >= _MAX_CALL_DEPTH:
+        if callee is None or not self._may_follow:
             return None
         module, function = callee.module, callee.function
         own = list(ast.walk(function))

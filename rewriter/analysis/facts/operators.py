@@ -420,7 +420,7 @@ def _other(call: Call) -> Fact:
     if name == "einsum":
         _, arrow, kept = str(source.constant).replace(" ", "").partition("->")
         rank = len(kept) if arrow and "." not in kept else None
-        return replace(symbols.unknown(Kind.TENSOR), shape=symbols.shape(rank), fresh=True)
+        return replace(symbols.unknown(Kind.TENSOR), shape=symbols.shape(rank))
     keeps_rank = (
         name.startswith(("conv", "pad", "gather", "index_select", "interp")) or "pool" in name
     )
@@ -430,7 +430,7 @@ def _other(call: Call) -> Fact:
     keeps_dtype = name in ("pad", "gather", "index_select", "diag", "tile", "repeat_interleave")
     floats = source.is_floating or name.endswith(("_loss", "_similarity", "_entropy", "_distance"))
     dtype = source.dtype if keeps_dtype else symbols.new("f" if floats else "d")
-    return call.tensor(shape, source, dtype)
+    return replace(call.tensor(shape, source, dtype), fresh=name != "diff")
 
 
 def _padded(shape: Shape, widths: Sequence[Fact]) -> Shape | None:

@@ -96,7 +96,7 @@ def _slice_length(index: Slice, size: Size, symbols: Symbols) -> Size:
 
 def listed(arguments: Sequence[Fact]) -> Sequence[Fact] | None:
     """Sizes or dims, which torch takes one by one or in a tuple."""
-    if len(arguments) == 1 and not arguments[0].within(WHOLE):
+    if len(arguments) == 1 and not arguments[0].within(Kind.NUMBER | Kind.SHAPED):
         return arguments[0].items
     return arguments
 

@@ -195,7 +195,9 @@ def never_negative(size: Size, known: Sequence[Size] = (), depth: int = 4) -> bo
 @lru_cache(maxsize=20_000)
 def _never_negative(size: Size, known: tuple[Size, ...], depth: int) -> bool:
     doubtful = [
-        t for t in size.terms if t[1] < 0 or not all(_atom_never_negative(a, known) for a in t[0])
+        t
+        for t in size.terms
+        if t[1] < 0 or not all(_atom_never_negative(a, known, min(depth, 1)) for a in t[0])
     ]
     if not doubtful or depth == 0:
         return not doubtful
@@ -211,14 +213,16 @@ def _never_negative(size: Size, known: tuple[Size, ...], depth: int) -> bool:
 
 
 @lru_cache(maxsize=20_000)
-def _atom_never_negative(atom: Atom, known: tuple[Size, ...]) -> bool:
+def _atom_never_negative(atom: Atom, known: tuple[Size, ...], depth: int) -> bool:
     if isinstance(atom, str) and atom[0] in "st":
         return True
     if any((gap := (Size.of(atom) - fact).constant) is not None and gap >= 0 for fact in known):
         return True
     if isinstance(atom, str):
         return False
-    signs = [_never_negative(operand, known, 1) for operand in atom.operands]
+    # Facts about the atom itself would lead back here.
+    others = tuple(fact for fact in known if atom not in fact.atoms())
+    signs = [_never_negative(operand, others, depth) for operand in atom.operands]
     return {"max": any(signs), "%": signs[-1]}.get(atom.operator, all(signs))
 
 

@@ -46,7 +46,10 @@ class Access:
 def plan(batcher: Batcher, node: fx.Node, slices: bool = True) -> Access:
     """How to say a load or store. Without `slices`, every index that varies becomes a tensor."""
     base = batcher.value(g.operand(node))
-    if _moves_early(batcher, node) and sum(g.operation(u) == g.LOAD for u in g.operand(node).users) > 1:
+    if (
+        _moves_early(batcher, node)
+        and sum(g.operation(u) == g.LOAD for u in g.operand(node).users) > 1
+    ):
         base = batcher.places.moved(base, batcher.places.home)
     access, indices = Access(leading(batcher.code, base)), g.indices(node)
     if base.padded:
@@ -90,12 +93,18 @@ def plan(batcher: Batcher, node: fx.Node, slices: bool = True) -> Access:
 def _moves_early(batcher: Batcher, node: fx.Node) -> bool:
     """Single elements that are going to be moved anyway are best moved once, as they are read."""
     base = g.operand(node)
-    if g.operation(node) != g.LOAD or info(base).axes or any(g.operation(u) == g.STORE and u.args[0] is base for u in base.users):
+    if (
+        g.operation(node) != g.LOAD
+        or info(base).axes
+        or any(g.operation(u) == g.STORE and u.args[0] is base for u in base.users)
+    ):
         return False
     found = batcher.site.operands.get(info(base).spelling)
     single = batcher.fact(node).shape.rank == 0 or batcher.demands[node].single
     just_stored = all(g.operation(user) == g.STORE for user in node.users)
-    return single and not just_stored and node not in batcher.observed and not (found and found.index)
+    return (
+        single and not just_stored and node not in batcher.observed and not (found and found.index)
+    )
 
 
 def _with_own_axes(
@@ -262,13 +271,17 @@ def _place_tensors(
 def load(batcher: Batcher, node: fx.Node) -> Value:
     access, code = plan(batcher, node), batcher.code
     picked = code.subscript(access.base.code, access.indices)
+    if access.gathered:
+        info(picked).gathers = True
     value = Value(picked, access.layout, batcher.fact(node), access.base.device)
     value = _unfolded(batcher, flipped(batcher, value, access), access)
     if value.code is not access.base.code and not info(g.operand(node)).axes:
         name = info(g.operand(node)).name or info(g.operand(node)).spelling.rpartition(".")[2]
         suffix = "".join(axis.name for axis in value.axes if len(axis.name) < 3) or "part"
         info(value.code).hint = f"{name}_{suffix}" if name.isidentifier() else "part"
-    return batcher.places.moved(value, batcher.places.home) if _moves_early(batcher, node) else value
+    return (
+        batcher.places.moved(value, batcher.places.home) if _moves_early(batcher, node) else value
+    )
 
 
 def flipped(batcher: Batcher, value: Value, access: Access) -> Value:

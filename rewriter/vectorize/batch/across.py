@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from torch import fx
 
 from rewriter.analysis.facts.fact import Kind
 from rewriter.vectorize import graph as g
-from rewriter.vectorize.batch import conditions, numbers
+from rewriter.vectorize.batch import conditions
 from rewriter.vectorize.batch.batcher import Batcher, BatchRule
 from rewriter.vectorize.batch.broadcast import rest_of
+from rewriter.vectorize.batch.contraction import contracted
 from rewriter.vectorize.batch.layout import (
     ITEM,
-    REST,
     Value,
     aligned,
     arranged,
@@ -26,8 +26,9 @@ from rewriter.vectorize.batch.layout import (
 )
 from rewriter.vectorize.batch.promotion import dtype_source
 from rewriter.vectorize.graph import Axis, Style, info
-from rewriter.vectorize.memory import grows
+from rewriter.vectorize.memory import is_too_large_to_sum
 from rewriter.vectorize.refusal import NeedsFacts, Refusal, quote
+from rewriter.vectorize.render import render_operand
 
 _SUMS_IN_PLACE = ("float32", "float64", "int64")
 
@@ -36,24 +37,13 @@ def summed(
     batcher: Batcher, source: fx.Node, value: Value, axes: Sequence[Axis], **keywords: Any
 ) -> Value:
     code = batcher.code
-    if grows(batcher.record, source):
+    if is_too_large_to_sum(batcher.record, source):
         reason = (
             f"summing {quote(info(source).syntax)} for all trips at once would take too much memory"
         )
         raise Refusal(reason, info(source).syntax)
     if not value.axes and value.fact.is_number:
-        total: Any = value.code
-        for axis in axes:
-            total = (
-                axis.size
-                if value.fact.constant == 1 and total is value.code
-                else code.operator("mul", total, axis.size)
-            )
-        return value.with_code(
-            total
-            if isinstance(total, fx.Node)
-            else code.text(f"({total})" if not total.is_primary else str(total))
-        )
+        return value.with_code(_times_trips(batcher, source, value, axes))
     if not value.fact.is_tensor and not value.axes:
         raise NeedsFacts(f"the type of {quote(info(source).syntax)} is not known")
     if not set(axes) <= set(value.axes):
@@ -62,6 +52,24 @@ def summed(
     kept = [label for label in value.layout if label not in axes]
     arguments = [] if not kept else [dims[0] if len(dims) == 1 else tuple(dims)]
     return value.with_code(code.method("sum", value.code, *arguments, **keywords), kept)
+
+
+def _times_trips(batcher: Batcher, source: fx.Node, value: Value, axes: Sequence[Axis]) -> Any:
+    """The same number, added on every trip."""
+    # With no trips, a count may be negative, and `0 * inf` is NaN or `0 * 0.5` a float.
+    if value.fact.kind != Kind.INT or not all(
+        axis.length or batcher.site.proves(axis.count, running=False) for axis in axes
+    ):
+        batcher.site.needs_trips.update(axes)
+    factors: list[Any] = [
+        axis.length or batcher.code.text(render_operand(axis.count)) for axis in axes
+    ]
+    factors += [value.code] * (batcher.fact(source).constant != 1 or value.fact.kind != Kind.INT)
+    return functools.reduce(functools.partial(batcher.code.operator, "mul"), factors)
+
+
+def _is_in_place(total: fx.Node) -> bool:
+    return any(info(user).spelling in ("+=", "-=") for user in total.users)
 
 
 def _dtype_keyword(batcher: Batcher, node: fx.Node, value: Value) -> dict[str, Any]:
@@ -75,50 +83,48 @@ def _dtype_keyword(batcher: Batcher, node: fx.Node, value: Value) -> dict[str, A
         return {}
     if start.is_number and value.fact.dtype == "bool" and start.kind == Kind.INT:
         return {}
-    plain = dtype_source(batcher, source, value)
-    if value.fact.is_floating or (start.is_tensor and start.dtype == value.fact.dtype):
+    plain, first = dtype_source(batcher, source, value), batcher.value(g.operand(node, 1))
+    if (start.is_number and value.fact.is_floating) or (
+        start.is_tensor and start.dtype == value.fact.dtype
+    ):
         return {"dtype": code.attribute(plain, "dtype")}
-    if start.is_tensor and start.is_floating and batcher.demands[node].casts == {start.dtype}:
-        return {}
-    first = batcher.value(g.operand(node, 1))
-    if start.is_number and not first.axes:
-        return {"dtype": code.function("torch.result_type", plain, first.code)}
-    if (
-        start.is_tensor
-        and start.shape == value.fact.shape
-        or (start.is_tensor and start.shape.dims and value.fact.shape.dims)
+    if start.is_tensor and _is_in_place(node):
+        return {"dtype": code.attribute(first.code, "dtype")}
+    if (start.is_number and not first.axes) or (
+        start.is_tensor and value.fact.shape.dims and not first.axes
     ):
         return {
             "dtype": code.function(
-                "torch.promote_types",
-                code.attribute(first.code, "dtype"),
-                code.attribute(plain, "dtype"),
+                "torch.result_type", plain if start.is_number else value.code, first.code
             )
         }
+    if start.is_tensor and (
+        start.shape == value.fact.shape or (start.shape.dims and value.fact.shape.dims)
+    ):
+        dtypes = (code.attribute(tensor, "dtype") for tensor in (first.code, plain))
+        return {"dtype": code.function("torch.promote_types", *dtypes)}
     raise Refusal(
         f"the dtype in which {quote(info(node).syntax)} adds up is not known", info(node).syntax
     )
 
 
 def sum_over(batcher: Batcher, node: fx.Node) -> Value:
-    source, over = g.operand(node), info(node).over
-    # Tests from outside the summed levels were settled by whoever asks for the sum.
-    tests = tuple(t for t in conditions.varying(info(node).path) if info(t.node).axes & set(over))
+    source, over, tests = g.operand(node), info(node).over, info(node).tests
     level, axes = batcher, list(over)
     if any(map(batcher.is_selected, over)):
         raise Refusal(
             "it sums under a condition that also covers other statements", info(node).syntax
         )
+    _allow_for_no_items(batcher, node)
+    start = batcher.value(g.operand(node, 1))
     if (
-        tests
-        and batcher.fact(source).is_tensor
-        and node in batcher.observed
-        and batcher.fact(source).shape.rank != 0
+        not tests
+        and start.fact.is_tensor
+        and _is_in_place(node)
+        and is_too_large_to_sum(batcher.record, source)
     ):
-        if batcher.fact(node.args[1]).shape != batcher.fact(source).shape:
-            raise Refusal(
-                "the shape of the total depends on whether any trip adds to it", info(node).syntax
-            )
+        if found := contracted(batcher, source, over, start):
+            return found
     try:
         conditions.require_harmless(batcher, source, *tests)
         value = _masked(batcher, source, tests)
@@ -130,23 +136,36 @@ def sum_over(batcher: Batcher, node: fx.Node) -> Value:
         axes = [axis for axis in over if not level.is_selected(axis)] + [
             a for a in [level.picked] if a
         ]
-    if value.fact.is_tensor and value.rank != 0:
-        batcher.site.needs_trips.update(over)  # A sum of nothing has the shape of the start.
-    elif (
-        value.fact.is_tensor
-        and not batcher.fact(node.args[1]).is_number
-        and value.fact.dtype != batcher.fact(node.args[1]).dtype
-        and batcher.demands[node].dtype_matters
-    ):
-        if tests:
-            raise Refusal(
-                "the dtype of the total depends on whether any trip adds to it", info(node).syntax
-            )
-        batcher.site.needs_trips.update(over)
     total = summed(level, source, value, axes, **_dtype_keyword(batcher, node, value))
     if value.fact.is_number and value.axes and not total.axes:
+        if batcher.fact(node).kind not in (Kind.INT, Kind.FLOAT):
+            raise Refusal(
+                f"{quote(info(source).syntax)} may be an int or a float", info(source).syntax
+            )
         total = total.with_code(batcher.code.method("item", total.code))
     return batcher.result(node, total.code, total)
+
+
+def _allow_for_no_items(batcher: Batcher, node: fx.Node) -> None:
+    """A total that nothing is added to keeps the type, shape and dtype of its start."""
+    term, start = batcher.fact(node.args[0]), batcher.fact(node.args[1])
+    if node not in batcher.observed:
+        same = True
+    elif start.is_number:
+        same = start.constant == 0 and term.shape.rank == 0  # 0 may become a zero tensor.
+    else:
+        in_place = _is_in_place(node)
+        same = in_place or (
+            term.is_tensor and start.shape == term.shape and start.dtype == term.dtype
+        )
+    if term.is_number and start.is_number:
+        same = start.kind == Kind.FLOAT or term.kind != Kind.FLOAT or bool(info(node).axes)
+    if not same and info(node).tests:
+        raise Refusal(
+            "the type of the total depends on whether any trip adds to it", info(node).syntax
+        )
+    if not same or (term.is_tensor and term.shape.rank != 0):
+        batcher.site.needs_trips.update(info(node).over)
 
 
 def _masked(batcher: Batcher, source: fx.Node, tests: tuple[g.Test, ...]) -> Value:
@@ -195,15 +214,17 @@ def stack_over(batcher: Batcher, node: fx.Node) -> Value:
         raise Refusal("the list gets an item only on some trips", info(node).syntax)
     near = "default" if how == "tensor" and "device" not in node.kwargs else ""
     value = batcher.value(g.operand(node), near)
-    if not value.axes and not value.fact.is_tensor:
-        raise Refusal("every item of the list is the same number", info(node).syntax)
+    if not set(over) <= set(value.axes):
+        raise Refusal(
+            "the list repeats its items, which `repeat` or `expand` says better", info(node).syntax
+        )
     outer = [axis for axis in value.axes if axis not in over]
     if outer:
         batcher.site.needs_trips.update(axis for axis in info(node).loops)
     if how != "tensor":
         batcher.site.never_empty.update(over)
-    if not (how == "stack" and len(over) == 1 and over[0] in value.axes and value.rank is not None):
-        value = expanded(code, value, [*outer, *over])
+    if how == "tensor" or outer or len(over) > 1:
+        value = leading(code, value, [*outer, *over])
     if backwards := [axis_dim(value, axis) for axis in over if axis.backwards]:
         value = value.with_code(code.method("flip", value.code, *backwards))
     if how == "tensor":
@@ -223,11 +244,15 @@ def stack_over(batcher: Batcher, node: fx.Node) -> Value:
 
 def _stacked(batcher: Batcher, value: Value, outer: list[Axis], axis: Axis, dim: int) -> fx.Node:
     if value.rank is None:
-        if dim == 0:
+        source, target = axis_dim(value, axis), dim + len(outer) if dim >= 0 else dim
+        if source == target:
             return value.code
-        target = dim + len(outer) if dim > 0 else dim
-        name = "transpose" if dim == 1 else "movedim"
-        return batcher.code.method(name, value.code, len(outer), target)
+        swaps = abs(source - target) == 1 and (source < 0) == (target < 0)
+        return batcher.code.method(
+            "transpose" if swaps else "movedim",
+            value.code,
+            *(sorted((source, target)) if swaps else (source, target)),
+        )
     place = dim % (value.rank + 1)
     layout = (*outer, *[ITEM] * place, axis, *[ITEM] * (value.rank - place))
     return arranged(batcher.code, value, layout).code

@@ -15,6 +15,7 @@ from rewriter.vectorize.batch.code import Code
 from rewriter.vectorize.batch.layout import ITEM, Value, leading, own_dims
 from rewriter.vectorize.batch.places import Places
 from rewriter.vectorize.demands import Demand
+from rewriter.vectorize.gradients import is_used_wherever_made
 from rewriter.vectorize.graph import Axis, Path, Test, info
 from rewriter.vectorize.refusal import NeedsFacts, quote
 from rewriter.vectorize.trace.recorder import Recorder
@@ -104,13 +105,19 @@ class Batcher:
             return None
         if not any(map(self.is_selected, info(node).axes)):
             return parent.value(node, self.near)
-        if not info(node).name and g.operation(node) != g.COUNTER and node not in self.pinned:
+        kept = (
+            info(node).name
+            and not self.is_placeless(node)
+            and is_used_wherever_made(self.record, node)
+        )
+        if not kept and g.operation(node) != g.COUNTER and node not in self.pinned:
             return None
         whole = parent.value(node, self.near)
         axes = [axis for axis in whole.axes if axis in self.picks]
         if not axes:
             return whole
         whole = leading(self.code, whole, [*axes, *(a for a in whole.axes if a not in axes)])
+        self.code.path = max(self.code.path, info(self.picks[axes[0]].code).path, key=len)
         picks = [self.places.moved(self.picks[axis], whole.device).code for axis in axes]
         part = self.code.subscript(whole.code, picks)
         info(part).hint = info(node).name or info(node).hint
@@ -140,8 +147,12 @@ class Batcher:
             return self.flattened(value, rank)
 
     def flattened(self, value: Value, rank: int) -> Value:
-        """For a value with no more dims than `rank`, 0 or 1, leading sizes of 1 aside."""
+        """With each trip's elements in one dim, or in none if there is just one of them."""
         value = leading(self.code, value)
+        if rank and value.fact.shape.dims:  # Unlike a size of -1, this works on an empty tensor.
+            return value.with_code(
+                self.code.method("flatten", value.code, len(value.axes)), (*value.axes, ITEM)
+            )
         sizes = [axis.size if rank else axis.size_in_shape for axis in value.axes] + [-1] * rank
         if rank:
             self.site.needs_trips.update(value.axes)
@@ -168,10 +179,16 @@ def unchanged(batcher: Batcher, node: fx.Node) -> Value:
         if fact.item and is_number_list(fact):
             name = "float64" if fact.item.kind & fact.kind.FLOAT else "int64"
             dtype["dtype"] = batcher.code.constant(f"torch.{name}")
-        place = batcher.places.keyword(batcher.near) if dtype else {"device": batcher.places.device(batcher.near)}
+        place = (
+            batcher.places.keyword(batcher.near)
+            if dtype
+            else {"device": batcher.places.device(batcher.near)}
+        )
         code = batcher.code.function("torch.as_tensor", code, **dtype, **place)
         info(code).hint = f"{info(node).spelling.rpartition('.')[2]}_tensor"
         return Value(code, (ITEM,) if dtype else own_dims(fact.shape), fact, batcher.near)
-    if code.op != "placeholder":
+    if code.op == "placeholder":
+        info(code).size = info(node).size
+    else:
         info(code).fact = fact
     return Value(code, () if fact.is_number else own_dims(fact.shape), fact, fact.device)

@@ -12,7 +12,8 @@ from rewriter.analysis.facts.shapes import WHOLE
 from rewriter.vectorize import graph as g
 from rewriter.vectorize import hints
 from rewriter.vectorize.batch.batcher import Batcher
-from rewriter.vectorize.batch.layout import ITEM, REST, Layout, Value, aligned
+from rewriter.vectorize.batch.layout import ITEM, REST, Layout, Value, aligned, axes_in
+from rewriter.vectorize.demands import ELEMENTWISE
 from rewriter.vectorize.graph import info
 from rewriter.vectorize.refusal import NeedsFacts, quote
 
@@ -45,7 +46,17 @@ def broadcast(
     known = [value for value in values if not is_unknown(value)]
     layout = _common_layout(batcher, known)
     padded = any(value.padded for value in values)
-    if len(known) < len(values) or layout is None:
+    rank = batcher.fact(node).shape.rank
+    if (
+        layout is None
+        and rank
+        and g.operation(node) in ELEMENTWISE
+        and all(value.rank is not None for value in values if value.axes)
+    ):
+        # The result's rank is known, so no operand has more dims than that.
+        known = [value for value in values if value.axes]
+        layout = (*axes_in(_common_layout(batcher, known) or ()), *[ITEM] * rank)
+    elif len(known) < len(values) or layout is None:
         layout, padded = _covering_layout(batcher, node, values), True
         known = [value for value in values if value.axes]
     opened = [
@@ -71,7 +82,11 @@ def _common_layout(batcher: Batcher, values: Sequence[Value]) -> Layout | None:
     for value in shaped:  # An operand that has everything in a good order can stay as it is.
         whole = value.rank is None or value.rank == len(own)
         alone = all(other.rank == 0 or other.layout == value.layout for other in values)
-        if whole and list(value.axes) == axes and (value.rank is not None or (alone and value.layout[-1] is REST)):
+        if (
+            whole
+            and list(value.axes) == axes
+            and (value.rank is not None or (alone and value.layout[-1] is REST))
+        ):
             return value.layout
     return (*axes, *own)
 

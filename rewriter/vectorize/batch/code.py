@@ -56,6 +56,13 @@ class Code:
         return self.add(name, Style.OPERATOR, SYMBOLS.get(name, name), operands)
 
     def method(self, name: str, *arguments: Any, **keywords: Any) -> fx.Node:
+        inner = arguments[0]
+        if (
+            name == "flip" == g.operation(inner)
+            and inner.args[1:] == arguments[1:]
+            and not info(inner).name
+        ):
+            return g.operand(inner)
         made = self.add(name, Style.METHOD, name, arguments, keywords)
         return _inheriting(made, arguments[0])
 

@@ -6,29 +6,15 @@ from dataclasses import replace
 
 from torch import fx
 
-from rewriter.analysis import torch_api
 from rewriter.analysis.facts import families
 from rewriter.analysis.facts.fact import Fact, Kind
-from rewriter.analysis.facts.sizes import ZERO
+from rewriter.analysis.facts.sizes import ONE, ZERO
+from rewriter.vectorize import gradients
 from rewriter.vectorize import graph as g
 from rewriter.vectorize.batch.batcher import Batcher
 from rewriter.vectorize.batch.layout import Value, aligned, leading
-from rewriter.vectorize.graph import Axis, Path, Test, info
+from rewriter.vectorize.graph import Axis, Path, Style, Test, info
 from rewriter.vectorize.refusal import Refusal, quote
-
-# Whatever the operands hold, these pass a zero gradient on as zero.
-_LINEAR = {
-    "add",
-    "sub",
-    "neg",
-    "sum",
-    "mean",
-    g.SELECT,
-    *torch_api.CASTS,
-    *families.COPIES,
-    *families.RESHAPES,
-}
-_MAY_RAISE = {"floor_divide", "remainder", "fmod"}
 
 
 class Harmful(Refusal):
@@ -62,30 +48,32 @@ def is_in_bounds(batcher: Batcher, access: fx.Node) -> bool:
 
 def require_harmless(batcher: Batcher, node: fx.Node, *tests: Test) -> None:
     """Insist that a value can be worked out also on the trips where the tests fail."""
-    stack, seen = [(node, True)], set()
-    while stack:
-        source, differentiable = entry = stack.pop()
-        if entry in seen or not set(tests) & set(info(source).path) or not info(source).axes:
-            continue
-        seen.add(entry)
-        name, fact = g.operation(source), batcher.fact(source)
-        differentiable = differentiable and fact.is_tensor and fact.dtype not in ("bool", "int64")
-        if name == g.LOAD:
-            harmless = is_in_bounds(batcher, source)
-        elif name in _MAY_RAISE:
-            harmless = not g.axes_of(source.args[1]) and not differentiable
-        else:
-            scaled = name in ("mul", "div") and any(
-                batcher.fact(a).is_number and not g.axes_of(a) for a in source.args[name == "div" :]
+    for source in g.upstream(node) if tests else ():
+        if (
+            info(source).axes
+            and set(tests) & set(info(source).path)
+            and _may_raise(batcher, source)
+        ):
+            raise Harmful(
+                f"{quote(info(source).syntax)} could fail on the trips that skip it",
+                info(source).syntax,
             )
-            total = name not in families.OTHERS and name not in (g.HELPER, g.LAYER)
-            harmless = name in _LINEAR or scaled or (total and not differentiable)
-        if not harmless:
-            reason = (
-                f"{quote(info(source).syntax)} could fail, or give NaN, on the trips that skip it"
-            )
-            raise Harmful(reason, info(source).syntax)
-        stack += [(part, differentiable) for part in source.all_input_nodes]
+    if tests and (leak := gradients.leak(batcher.record, node)):
+        raise Harmful(
+            f"{quote(info(leak).syntax)} could put NaN into the gradient of the trips that skip it",
+            info(leak).syntax,
+        )
+
+
+def _may_raise(batcher: Batcher, node: fx.Node) -> bool:
+    name = g.operation(node)
+    if name in ("floor_divide", "remainder", "fmod"):
+        return bool(g.axes_of(node.args[1]))
+    return (
+        not is_in_bounds(batcher, node)
+        if name == g.LOAD
+        else name in (*families.OTHERS, g.HELPER, g.LAYER)
+    )
 
 
 def mask_for(batcher: Batcher, tests: Path, near: str = "") -> Value:
@@ -114,10 +102,8 @@ def under(batcher: Batcher, path: Path) -> Batcher:
         return batcher
     # Tests of the indices alone cost little, so take as many of them as possible in one step.
     count = 1
-    while (
-        count < len(tests)
-        and batcher.is_placeless(tests[count].node)
-        and batcher.is_placeless(tests[0].node)
+    while count < len(tests) and all(
+        batcher.is_placeless(t.node) or not t.protects for t in tests[: count + 1]
     ):
         try:
             require_harmless(batcher, tests[count].node, *tests[:count])
@@ -141,13 +127,15 @@ def picking(batcher: Batcher, mask: Value) -> Batcher:
     if mask.axes == (batcher.picked,):  # Among trips that were picked before, the mask will do.
         picks = {mask.axes[0]: replace(mask, layout=(picked,))}
     else:
-        found = code.method("nonzero", mask.code)
-        info(found).hint, picks = "picked", {}
+        found, picks = code.method("nonzero", mask.code), {}
+        columns = code.method("unbind", found, 1)
+        info(columns).over = mask.axes
         for position, axis in enumerate(mask.axes):
-            column = code.subscript(found, [slice(None), position])
-            info(column).hint = axis.name
-            if len(mask.axes) > 1 and axis.name in batcher.site.loop_names:
-                info(column).name = axis.name
+            column = code.subscript(found, [slice(None), 0])
+            if len(mask.axes) > 1:
+                column = code.add(g.PART, Style.SUBSCRIPT, "", [columns, (position,)])
+            plain = axis.start == ZERO and axis.step == ONE
+            info(column).hint = axis.name if plain else f"{axis.name}_picked"
             picks[axis] = Value(column, (picked,), Fact(Kind.INT), mask.device)
     first = batcher.order.index(mask.axes[0])
     order = [*batcher.order[:first], picked, *batcher.order[first:]]

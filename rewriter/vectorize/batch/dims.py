@@ -21,7 +21,7 @@ from rewriter.vectorize.batch.layout import (
     own_dims,
     permuted,
 )
-from rewriter.vectorize.graph import Style, info
+from rewriter.vectorize.graph import info
 from rewriter.vectorize.memory import shrinks_growth
 from rewriter.vectorize.refusal import NeedsFacts, quote
 
@@ -96,12 +96,7 @@ def _whole_reduction(batcher: Batcher, node: fx.Node, value: Value, keep: bool) 
     ):
         raise NeedsFacts(f"{quote(info(node).syntax)} cannot be broadcast as it stands")
     if value.rank in (0, None) or (value.rank != 1 and name in _ONE_DIM_ONLY):
-        value = leading(code, value)
-        if value.fact.shape.dims:
-            flat = code.method("flatten", value.code, len(value.axes))
-            value = value.with_code(flat, (*value.axes, ITEM))
-        else:
-            value = batcher.flattened(value, 1)
+        value = batcher.flattened(value, 1)
     dims = _plural([position for position, label in enumerate(value.layout) if label is ITEM])
     if name in ("max", "min"):  # These share the gradient among ties, as the dim-less ones do.
         return batcher.result(

@@ -179,7 +179,9 @@ def _spread(code: Code, value: Value, layout: Layout, rest: fx.Node | None) -> V
     if value.rank != 0 or rest is None or after:
         raise NeedsFacts("the ranks of two operands are not known")
     ordered = arranged(code, value, tuple(label for label in before if label in value.axes))
-    sizes = [label.size_in_shape if isinstance(label, Axis) and label in value.axes else 1 for label in before
+    sizes = [
+        label.size_in_shape if isinstance(label, Axis) and label in value.axes else 1
+        for label in before
     ]
     # A list, since TorchScript cannot multiply a tuple.
     ones = code.operator("mul", [1], rest)

@@ -7,8 +7,9 @@ from typing import Any
 
 from torch import fx
 
+from rewriter.analysis import torch_api
 from rewriter.analysis.facts import families
-from rewriter.analysis.facts.fact import Kind
+from rewriter.analysis.facts.fact import Kind, Layer
 from rewriter.analysis.facts.shapes import WHOLE
 from rewriter.vectorize import graph as g
 from rewriter.vectorize import hints
@@ -19,12 +20,43 @@ from rewriter.vectorize.batch.layout import Value, leading, own_dims
 from rewriter.vectorize.batch.promotion import number_dtype
 from rewriter.vectorize.emit import function_body
 from rewriter.vectorize.graph import Axis, Info, Style, info
+from rewriter.vectorize.layers import stand_in
 from rewriter.vectorize.memory import shrinks_growth
 from rewriter.vectorize.refusal import NeedsFacts, Refusal, quote
 from rewriter.vectorize.screen import PURE, QUERIES
 
 _CHUNK_ELEMENTS = "2**24"
-_NOT_MAPPED = {"item", "tensor", "repeat_interleave", "cpu", "cuda"}
+# Under `vmap`, autocast passes a convolution by. The others fail there, or move tensors.
+_NOT_MAPPED = {
+    "conv1d",
+    "conv2d",
+    "conv3d",
+    "cpu",
+    "cuda",
+    "item",
+    "mv",
+    "repeat_interleave",
+    "tensor",
+    "arange",
+    "linspace",
+    "eye",
+    *torch_api.SIZED_FACTORIES,
+}
+_MANY_TENSORS = {
+    *families.BROADCASTING,
+    *families.PRODUCTS,
+    *families.JOINS,
+    *families.OTHERS,
+    "max",
+    "min",
+    "to",
+    "type_as",
+    "view_as",
+    "reshape_as",
+    "expand_as",
+    g.HELPER,
+    g.LAYER,
+}
 _MAPPED = (PURE - _NOT_MAPPED) | {
     "T",
     "mT",
@@ -51,9 +83,25 @@ def can_map(batcher: Batcher, node: fx.Node) -> bool:
             return True
         doubles = all(batcher.fact(part).kind == Kind.FLOAT for part in (node, *sources))
         on_doubles = doubles and info(node).style == Style.OPERATOR and name != g.SELECT
-        return bool(sources) and (on_doubles or all(_is_size(batcher, source) for source in sources))
+        return bool(sources) and (
+            on_doubles or all(_is_size(batcher, source) for source in sources)
+        )
     varying = [source for source in node.all_input_nodes if _is_held_number(batcher, source)]
     if varying and info(node).style != Style.OPERATOR:
+        return False
+    later = [
+        s
+        for s in g.nodes_in(node.args[1:], node.kwargs)
+        if info(s).axes and batcher.fact(s).is_tensor
+    ]
+    moves = name in families.MOVES and fact.device != batcher.fact(node.args[0]).device
+    convolves = name == g.LAYER and "Conv" in (
+        stand_in(batcher.fact(node.args[0]).layer or Layer()) or ""
+    )
+    # With no dims to work on, these reach into the batch. A whole `max` would not share ties.
+    strays = name in families.ALONG_DIM and not fact.shape.dims
+    picks_one = name in ("max", "min") and len(node.all_input_nodes) == 1
+    if (later and name not in _MANY_TENSORS) or moves or convolves or strays or picks_one:
         return False
     return name in _MAPPED and all(
         can_map(batcher, part)
@@ -63,15 +111,23 @@ def can_map(batcher: Batcher, node: fx.Node) -> bool:
 
 
 def _is_size(batcher: Batcher, node: fx.Node) -> bool:
-    plain = batcher.fact(node).within(Kind.NUMBER | Kind.LIST) and not _is_held_number(batcher, node)
+    plain = batcher.fact(node).within(Kind.NUMBER | Kind.LIST) and not _is_held_number(
+        batcher, node
+    )
     return plain and can_map(batcher, node)
 
 
 def _is_held_number(batcher: Batcher, node: fx.Node) -> bool:
     """Whether a number of Python's is a tensor inside the function."""
-    if not info(node).axes or not batcher.fact(node).is_number or g.operation(node) in (*QUERIES, "python.len"):
+    if (
+        not info(node).axes
+        or not batcher.fact(node).is_number
+        or g.operation(node) in (*QUERIES, "python.len")
+    ):
         return False
-    return not can_map(batcher, node) or any(_is_held_number(batcher, s) for s in node.all_input_nodes)
+    return not can_map(batcher, node) or any(
+        _is_held_number(batcher, s) for s in node.all_input_nodes
+    )
 
 
 def fallback(batcher: Batcher, node: fx.Node) -> Value | None:
@@ -98,14 +154,8 @@ def fallback(batcher: Batcher, node: fx.Node) -> Value | None:
         info(function).hint = "batched"
     batcher.site.needs_trips.update(axes)
     call = batcher.code.add("vmap", Style.CALL, "", [function, *(value.code for value in values)])
-    fact = batcher.fact(node)
-    moves = any(g.operation(part) in ("to", "type_as") for part in body)
-    return Value(
-        call,
-        (*axes, *own_dims(fact.shape)),
-        fact,
-        batcher.record.symbols.new("v") if moves else values[0].device,
-    )
+    fact, info(call).body = batcher.fact(node), (node,)
+    return Value(call, (*axes, *own_dims(fact.shape)), fact, values[0].device)
 
 
 def _is_scripted(batcher: Batcher) -> bool:
@@ -155,27 +205,30 @@ def _placed(
         for n in (*inputs, *fixed)
         if batcher.fact(n).is_tensor and not batcher.is_placeless(n) and _is_outside(n, body)
     ]
-    if not any(value.fact.shape.dims for value in tensors):
-        # Were such an operand a tensor, it could be the only one on the GPU.
-        for text in (t for source in fixed for t in batcher.record.unknown_operands(source)):
-            found = batcher.site.operands[text]
-            if found.declared.numeric:
-                found.tied_device = tensors[0].device if tensors else "default"
-            else:
-                batcher.site.narrow(
-                    text,
-                    WHOLE if hints.is_number(batcher.site, text) else Kind.TENSOR,
-                    checked=True,
-                )
-    devices = list(dict.fromkeys(places.name(value.device) for value in tensors))
     solid = {places.name(value.device) for value in tensors if value.fact.shape.dims}
+    for text in (text for source in fixed for text in batcher.record.unknown_operands(source)):
+        found = batcher.site.operands[text]
+        if found.declared.numeric:
+            found.tied_device = tensors[0].device if tensors else "default"
+        elif not solid:  # As a tensor, it could be the only operand on the GPU.
+            _pick_a_type(batcher, text)
+        elif Kind.ARRAY in found.kind:  # `vmap` cannot mix its tensors with numpy's.
+            batcher.site.narrow(text, Kind.TENSOR | WHOLE, checked=True)
+    devices = list(dict.fromkeys(places.name(value.device) for value in tensors))
     device = places.common(tensors, exact=root in batcher.observed)
     if len(devices) > 1 and len(solid) > 1:
+        if any(value.fact.shape.dims and not value.axes for value in tensors):
+            raise NeedsFacts("its operands may be on different devices", info(root).syntax)
         device = places.off_cpu(devices)
-    values = [batcher.value(node, device)    for node in inputs]
+    values = [batcher.value(node, device) for node in inputs]
     if any(value.padded for value in values):
         raise NeedsFacts("the rank of an operand is not known")
     return [replace(places.moved(value, device), device=device) for value in values]
+
+
+def _pick_a_type(batcher: Batcher, text: str) -> None:
+    likely = WHOLE if hints.is_number(batcher.site, text) else Kind.TENSOR
+    batcher.site.narrow(text, likely, checked=True)
 
 
 def _is_outside(node: fx.Node, body: list[fx.Node]) -> bool:
@@ -187,12 +240,14 @@ def _definition(
     batcher: Batcher, root: fx.Node, body: list[fx.Node], inputs: list[fx.Node]
 ) -> fx.Node:
     site = batcher.site
-    if g.operation(root) == g.HELPER and list(root.args) == inputs and not root.kwargs:
+    if info(root).style == Style.FUNCTION and list(root.args) == inputs and not root.kwargs:
         return batcher.code.text(info(root).spelling)
     inner = Code(site)
     names: list[str] = []
     for wish in (_parameter(batcher, node) for node in inputs):
-        names.append(wish if site.is_free(wish) and wish not in names else site.new_name(f"{wish}_2"))
+        names.append(
+            wish if site.is_free(wish) and wish not in names else site.new_name(f"{wish}_2")
+        )
     made = {node: inner.text(name) for node, name in zip(inputs, names, strict=True)}
 
     def copy(node: fx.Node) -> fx.Node:
@@ -205,7 +260,11 @@ def _definition(
             arguments = list(fx.node.map_arg(node.args, copy))
             for position, source in enumerate(node.args):
                 held = isinstance(source, fx.Node) and _is_held_number(batcher, source)
-                if held and batcher.fact(node).is_tensor and not _only_rounds(batcher, node, source):
+                if (
+                    held
+                    and batcher.fact(node).is_tensor
+                    and not _only_rounds(batcher, node, source)
+                ):
                     other = 1 - position
                     assert isinstance(source, fx.Node)
                     fact = batcher.fact(node.args[other])
@@ -243,14 +302,20 @@ def _definition(
 def _only_rounds(batcher: Batcher, node: fx.Node, number: Any) -> bool:
     """A double with no dims can only widen a result that is cast in the end anyway."""
     compares = g.operation(node) in families.COMPARISONS
-    return batcher.fact(number).kind == Kind.FLOAT and not compares and not batcher.demands[node].dtype_matters
+    return (
+        batcher.fact(number).kind == Kind.FLOAT
+        and not compares
+        and not batcher.demands[node].dtype_matters
+    )
 
 
 def _parameter(batcher: Batcher, node: fx.Node) -> str:
     if own := info(node).name or info(node).hint:
         return own
     base = info(g.operand(node)) if g.operation(node) == g.LOAD else None
-    shift = sum(size.offset for size in map(batcher.record.size, g.indices(node) if base else ()) if size)
+    shift = sum(
+        size.offset for size in map(batcher.record.size, g.indices(node) if base else ()) if size
+    )
     name = base.name or base.spelling.rpartition(".")[2] if base else ""
     axes = [axis.name for axis in batcher.record.axes if axis in info(node).axes]
     starts = sum(axis.start.offset for axis in info(node).axes)
@@ -267,9 +332,7 @@ def _chunk_size(batcher: Batcher, axis: Axis, body: list[fx.Node], values: list[
         if _is_outside(n, body) and not batcher.fact(n).numeric
     ]
     for text in (t for source in fixed for t in batcher.record.unknown_operands(source)):
-        batcher.site.narrow(
-            text, WHOLE if hints.is_number(batcher.site, text) else Kind.TENSOR, checked=True
-        )
+        _pick_a_type(batcher, text)
     repeated = [value.code for value in values if axis not in value.axes]
     repeated += [batcher.value(node).code for node in fixed if batcher.fact(node).is_tensor]
     if not repeated:

@@ -11,12 +11,14 @@ from rewriter.analysis.facts import families
 from rewriter.analysis.facts.fact import Kind
 from rewriter.analysis.facts.sizes import ONE, ZERO, Size
 from rewriter.vectorize import graph as g
+from rewriter.vectorize.batch import conditions
 from rewriter.vectorize.batch.batcher import Batcher, BatchRule
 from rewriter.vectorize.batch.broadcast import broadcast, gather_operands
 from rewriter.vectorize.batch.layout import Value
-from rewriter.vectorize.graph import Axis, Style, info
+from rewriter.vectorize.graph import Axis, Style, Test, info
 from rewriter.vectorize.refusal import NeedsFacts, Refusal, quote
 from rewriter.vectorize.screen import MATH
+from rewriter.vectorize.trace.recorder import owns_memory
 
 _SPELLINGS = {"python.and": "bitwise_and", "python.or": "bitwise_or", "python.not": "invert"}
 
@@ -85,6 +87,12 @@ def _converted(batcher: Batcher, node: fx.Node) -> Value:
     if kind == Kind.BOOL and value.fact.is_number:
         return batcher.result(node, batcher.code.operator("ne", value.code, 0), value)
     found = as_number(batcher, value, Kind.FLOAT if kind & Kind.FLOAT else kind)
+    source = g.operand(node)
+    written = any(
+        g.operation(u) == g.STORE and u.args[0] is s for s in g.upstream(source) for u in s.users
+    )
+    if written and value.fact.is_tensor and not owns_memory(source):  # A number is a copy.
+        found = found.with_code(batcher.code.method("clone", found.code))
     return batcher.result(node, found.code, found)
 
 
@@ -114,6 +122,14 @@ def _math(batcher: Batcher, node: fx.Node) -> Value:
 
 def arithmetic(batcher: Batcher, node: fx.Node) -> Value:
     name, fact, code = g.operation(node), batcher.fact(node), batcher.code
+    if name in ("python.and", "python.or"):
+        left, right = g.nodes_in(node.args)
+        if not (info(left).axes and info(right).axes):
+            raise Refusal(
+                f"{quote(info(node).syntax)} mixes an option with a test of each item",
+                info(node).syntax,
+            )
+        conditions.require_harmless(batcher, right, Test(left, name == "python.and"))
     values = gather_operands(batcher, node, g.nodes_in(node.args))
     logical = name in _SPELLINGS or (name.startswith("bitwise") and fact.kind == Kind.BOOL)
     if not logical:
@@ -124,19 +140,41 @@ def arithmetic(batcher: Batcher, node: fx.Node) -> Value:
             # One double is enough: the other operand is promoted to it.
             first = next(position for position, value in enumerate(values) if value.axes)
             values[first] = cast(batcher, values[first], Kind.FLOAT)
+    if name in ("remainder", "floor_divide") and any(
+        _is_large_power(batcher, n) for n in g.upstream(node)
+    ):
+        raise Refusal(
+            f"{quote(info(node).syntax)} needs all the digits of a power", info(node).syntax
+        )
     values, shape = broadcast(batcher, node, values)
     operands = [value.code for value in values]
+    if name == "div" and _decides_a_step(batcher, node):
+        # With a plain number on one side, torch multiplies by a reciprocal: `49 / 49` is not 1.
+        like = next(value.code for value in values if value.axes)
+        operands = [v.code if v.axes else code.method("new_full", like, (), v.code) for v in values]
     if name in _SPELLINGS:
-        if not all(value.axes for value in values):
-            operands = [
-                v.code if v.axes else code.function("builtins.bool", v.code) for v in values
-            ]
         return batcher.result(node, code.operator(_SPELLINGS[name], *operands), shape)
     if info(node).style == Style.OPERATOR:
         return batcher.result(node, code.like(node, operands, {}), shape)
     if name == "python.abs":
         return batcher.result(node, code.method("abs", operands[0]), shape)
     return batcher.result(node, _extreme(batcher, name == "python.max", values), shape)
+
+
+def _is_large_power(batcher: Batcher, node: fx.Node) -> bool:
+    return g.operation(node) == "pow" and batcher.fact(node).kind == Kind.INT | Kind.FLOAT
+
+
+def _decides_a_step(batcher: Batcher, node: fx.Node) -> bool:
+    """Whether the last digit of a number can change a result by a whole unit."""
+    users = [user for user in node.users if batcher.fact(user).is_number]
+    steps = {"floor_divide", "remainder"}
+    return any(
+        g.operation(u) in steps
+        or not batcher.fact(u).kind & Kind.FLOAT
+        or _decides_a_step(batcher, u)
+        for u in users
+    )
 
 
 def _extreme(batcher: Batcher, largest: bool, values: list[Value]) -> fx.Node:

@@ -34,7 +34,8 @@ class Places:
                 self._unite([f.device for f in facts if f.is_tensor and f.shape.dims])
         # Single elements that are scattered have to be moved to the buffer, with their indices.
         accesses = [n for n in record.graph.nodes if g.operation(n) in (g.LOAD, g.STORE)]
-        scatters = all(record.fact(n).shape.rank == 0 for n in accesses if g.operation(n) == g.STORE) and any(g.axes_of([test.node for test in info(n).path]) for n in accesses)
+        singles = not any(record.fact(access).shape.dims for access in accesses)
+        scatters = singles and any(g.axes_of([t.node for t in info(n).path]) for n in accesses)
         buffers = [self.name(record.fact(base).device) for base in stores]
         data = [self.name(record.fact(b).device) for b in loads if not _is_converted(record, b)]
         # Where values go that could be anywhere: with the data, if possible also with the result.
@@ -79,7 +80,11 @@ class Places:
             return value
         moved = self._code.method("to", value.code, self.device(symbol))
         own = info(value.code).name or info(value.code).spelling.rpartition(".")[2]
-        if not info(moved).hint and own.isidentifier() and (info(value.code).name or not value.code.args):
+        if (
+            not info(moved).hint
+            and own.isidentifier()
+            and (info(value.code).name or not value.code.args)
+        ):
             info(moved).hint = own if info(value.code).name else f"{own}_moved"
         return replace(value, code=moved, device=symbol)
 
@@ -100,13 +105,14 @@ class Places:
     def off_cpu(self, devices: Sequence[str]) -> str:
         code, symbol = self._code, "|".join(sorted(devices))
         if symbol not in self._devices:
+            path, code.path = code.path, ()
             chosen = self.device(devices[-1])
             for earlier in reversed(devices[:-1]):
                 device = self.device(earlier)
                 on_cpu = code.operator("eq", code.attribute(device, "type"), "cpu")
                 chosen = code.add("if", Style.OPERATOR, "if", [on_cpu, chosen, device])
                 info(chosen).hint = "device"
-            self._devices[symbol] = chosen
+            self._devices[symbol], code.path = chosen, path
         return symbol
 
 

@@ -5,13 +5,21 @@ from __future__ import annotations
 from torch import fx
 
 from rewriter.analysis.facts import families
+from rewriter.analysis.facts.fact import Layer
 from rewriter.vectorize import graph as g
 from rewriter.vectorize.batch.batcher import Batcher, BatchRule
 from rewriter.vectorize.batch.layout import ALL, ITEM, Value, aligned, expanded, leading, own_dims
 from rewriter.vectorize.graph import info
-from rewriter.vectorize.layers import reads_last_dim_only, takes_any_batch
+from rewriter.vectorize.layers import (
+    first_layer,
+    keeps_samples_apart,
+    reads_last_dim_only,
+    takes_any_batch,
+)
 from rewriter.vectorize.memory import shrinks_growth
-from rewriter.vectorize.refusal import NeedsFacts, quote
+from rewriter.vectorize.refusal import NeedsFacts, Refusal, quote
+
+_BATCHED_RANKS = {"Conv1d": 3, "Conv2d": 4, "Conv3d": 5}
 
 
 def product(batcher: Batcher, node: fx.Node) -> Value:
@@ -22,7 +30,12 @@ def product(batcher: Batcher, node: fx.Node) -> Value:
     lead = left if left.axes else right
     if left.padded or right.padded or not (left.fact.is_tensor and right.fact.is_tensor):
         raise NeedsFacts(f"the ranks in {quote(info(node).syntax)} are not known")
-    if name in ("matmul", "mm", "mv") and not right.axes and right.rank in (1, 2):
+    if name == "mv":
+        raise Refusal(
+            f"autocast would lower {quote(info(node).syntax)} once it is a matrix product",
+            info(node).syntax,
+        )
+    if name in ("matmul", "mm") and not right.axes and right.rank in (1, 2):
         left = leading(code, left)  # Its leading dims are a batch as it is.
         layout = (*left.axes, *own_dims(batcher.fact(node).shape))
         return batcher.result(node, code.operator("matmul", left.code, right.code), left, layout)
@@ -75,14 +88,47 @@ def join(batcher: Batcher, node: fx.Node) -> Value:
     return batcher.result(node, joined, values[0], (*axes, *own_dims(batcher.fact(node).shape)))
 
 
+def _as_more_samples(batcher: Batcher, node: fx.Node, value: Value, rank: int | None) -> Value:
+    """Where each trip has a batch of samples, or one, all trips together are one larger batch."""
+    code, position = batcher.code, int(g.operation(node) == g.LAYER)
+    built = batcher.fact(node.args[0]).layer
+    if (
+        rank is None
+        or value.rank != rank
+        or value.padded
+        or (built and not keeps_samples_apart(built))
+    ):
+        raise NeedsFacts(f"{quote(info(node).syntax)} reads meaning into the rank of its input")
+    value = leading(code, value)
+    batcher.site.needs_trips.update(value.axes)
+    arguments = [
+        code.method("flatten", value.code, 0, len(value.axes))
+        if k == position
+        else batcher.fixed(a)
+        for k, a in enumerate(node.args)
+    ]
+    called = code.like(node, arguments, batcher.fixed(node.kwargs))
+    split = code.method("unflatten", called, 0, (*(axis.size for axis in value.axes), -1))
+    return batcher.result(node, split, value)
+
+
+def convolution(batcher: Batcher, node: fx.Node) -> Value:
+    return _as_more_samples(
+        batcher, node, batcher.value(g.operand(node)), int(g.operation(node)[-2]) + 2
+    )
+
+
 def layer(batcher: Batcher, node: fx.Node) -> Value:
     built = batcher.fact(node.args[0]).layer
     value = batcher.value(g.operand(node, 1))
     if built is None or not takes_any_batch(built) or value.padded:
-        raise NeedsFacts(f"{quote(info(node).syntax)} reads meaning into the rank of its input")
+        return _as_more_samples(
+            batcher, node, value, _BATCHED_RANKS.get(first_layer(built or Layer()).name)
+        )
     if not (reads_last_dim_only(built) and value.layout[-1] is ITEM):
         value = leading(batcher.code, value)
     called = batcher.code.like(node, [batcher.fixed(node.args[0]), value.code], {})
+    info(called).fact = batcher.fact(node)
     same_rank = batcher.fact(node).shape.rank == value.rank
     return batcher.result(
         node,
@@ -95,5 +141,6 @@ def layer(batcher: Batcher, node: fx.Node) -> Value:
 RULES: dict[str, BatchRule] = {
     **dict.fromkeys(families.PRODUCTS, product),
     **dict.fromkeys(families.JOINS, join),
+    **dict.fromkeys(("conv1d", "conv2d", "conv3d"), convolution),
     g.LAYER: layer,
 }

@@ -21,8 +21,10 @@ from rewriter.vectorize.batch.batcher import Batcher
 from rewriter.vectorize.batch.broadcast import is_unknown
 from rewriter.vectorize.batch.code import Code
 from rewriter.vectorize.batch.layout import Value
+from rewriter.vectorize.demands import ELEMENTWISE
 from rewriter.vectorize.graph import info
 from rewriter.vectorize.refusal import NeedsFacts, quote
+from rewriter.vectorize.trace.recorder import Recorder
 
 _WHOLE_DTYPES = ("bool", "int64")
 
@@ -55,6 +57,27 @@ def promoted(
                 _require_harmless(batcher, node, value.fact, unknown)
         result.append(value)
     return result
+
+
+def may_widen(record: Recorder, node: fx.Node) -> bool:
+    """Whether a value may have another dtype in the batch, because a cast was spared as harmless."""
+    fact = record.fact(node)
+    if not fact.is_tensor or g.operation(node) not in ELEMENTWISE:
+        return (
+            fact.is_tensor
+            and g.operation(node) != g.LOAD
+            and any(may_widen(record, s) for s in node.all_input_nodes)
+        )
+    sources = [
+        s
+        for s in node.all_input_nodes
+        if record.fact(s).is_tensor and record.fact(s).dtype != "bool"
+    ]
+    return (
+        any(record.fact(s).dtype != fact.dtype or may_widen(record, s) for s in sources)
+        if len(sources) > 1
+        else any(may_widen(record, s) for s in sources)
+    )
 
 
 def dtype_source(batcher: Batcher, node: fx.Node, value: Value) -> fx.Node:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import math
+
 from torch import fx
 
 from rewriter.analysis.facts.fact import Kind
-from rewriter.analysis.facts.sizes import ZERO
 from rewriter.vectorize import graph as g
-from rewriter.vectorize.batch import conditions
+from rewriter.vectorize.batch import conditions, numbers
 from rewriter.vectorize.batch.access import Access, flipped, plan
 from rewriter.vectorize.batch.across import summed
 from rewriter.vectorize.batch.batcher import Batcher
 from rewriter.vectorize.batch.broadcast import is_unknown, rest_of
+from rewriter.vectorize.batch.contraction import contracted
 from rewriter.vectorize.batch.layout import (
     ALL,
     ITEM,
@@ -20,14 +22,18 @@ from rewriter.vectorize.batch.layout import (
     aligned,
     arranged,
     axes_in,
-    expanded,
     leading,
     tidy,
 )
+from rewriter.vectorize.batch.promotion import may_widen
 from rewriter.vectorize.demands import ELEMENTWISE, KEEP_SHAPE
 from rewriter.vectorize.dependences import is_injective
-from rewriter.vectorize.graph import Axis, Path, Style, Test, info
+from rewriter.vectorize.graph import Axis, Path, Test, info
+from rewriter.vectorize.memory import is_too_large_to_sum
 from rewriter.vectorize.refusal import NeedsFacts, Refusal, quote
+from rewriter.vectorize.trace.recorder import VIEWS
+
+_LARGEST_HALF = 65504
 
 
 def store(batcher: Batcher, node: fx.Node, source: fx.Node | None = None, path: Path = ()) -> None:
@@ -81,7 +87,12 @@ def _masked_fill(batcher: Batcher, node: fx.Node, source: fx.Node, tests: Path) 
     target = batcher.code.subscript(access.base.code, access.indices)
     rest = rest_of(batcher, Value(target, access.layout, batcher.fact(node)))
     mask = aligned(batcher.code, flipped(batcher, mask, access), access.layout, rest)
-    batcher.code.command("masked_fill_", target, mask.code, batcher.value(source).code)
+    number, filler = batcher.fact(source).constant, batcher.value(source).code
+    fits = isinstance(number, int | float) and not _LARGEST_HALF < abs(number) < math.inf
+    if not fits and access.base.fact.dtype not in ("default", "float32", "float64", "int64"):
+        # A store turns a number that is too large into inf, where `masked_fill_` raises.
+        filler = batcher.code.method("new_tensor", access.base.code, filler)
+    batcher.code.command("masked_fill_", target, mask.code, filler)
     return True
 
 
@@ -94,21 +105,37 @@ def _scatter(batcher: Batcher, node: fx.Node, source: fx.Node) -> None:
     access = plan(batcher, node)
     indexed = axes_in(access.layout)
     # A target with its axes last takes a value of any rank, if that has its axes last too.
-    trailing = ITEM in access.layout and access.layout[len(access.layout) - len(indexed) :] == indexed
+    trailing = (
+        ITEM in access.layout and access.layout[len(access.layout) - len(indexed) :] == indexed
+    )
     as_it_is = trailing and symbol == "=" and not access.gathered and g.operation(source) == g.LOAD
-    value = (batcher.value if as_it_is else batcher.operand)(source, access.base.device)
     unindexed = [axis for axis in _live_axes(batcher, node) if axis not in indexed]
     if symbol != "=" and unindexed:
-        # In the buffer's dtype, since `+=` on bools is `or`.
-        widens = value.fact.is_tensor and not batcher.fact(node).is_floating
-        keywords = {"dtype": batcher.code.attribute(access.base.code, "dtype")} if widens else {}
-        value = summed(batcher, source, value, unindexed, **keywords)
-    elif unindexed:  # The same number, again and again: only whether it happens at all matters.
+        value = _total(batcher, source, unindexed, access.base)
+    else:
+        value = (batcher.value if as_it_is else batcher.operand)(source, access.base.device)
+        # The same number, again and again: only whether it happens at all matters.
         batcher.site.needs_trips.update(unindexed)
     if not unique and symbol != "=" and access.gathered:
         _accumulate(batcher, node, value)
     else:
         _write(batcher, node, source, access, value)
+
+
+def _total(batcher: Batcher, source: fx.Node, axes: list[Axis], base: Value) -> Value:
+    if is_too_large_to_sum(batcher.record, source) and (
+        found := contracted(batcher, source, axes, base)
+    ):
+        return found
+    value = batcher.operand(source, base.device)
+    # In the buffer's dtype, since `+=` on bools is `or`, and a sum of halves overflows.
+    same = value.fact.is_floating and value.fact.dtype == base.fact.dtype
+    keywords = (
+        {}
+        if same or not value.fact.is_tensor
+        else {"dtype": batcher.code.attribute(base.code, "dtype")}
+    )
+    return summed(batcher, source, value, axes, **keywords)
 
 
 def _live_axes(batcher: Batcher, node: fx.Node) -> list[Axis]:
@@ -133,8 +160,18 @@ def _write(batcher: Batcher, node: fx.Node, source: fx.Node, access: Access, val
         if is_unknown(value):
             for text in batcher.record.unknown_operands(source):
                 batcher.site.narrow(text, Kind.INT | Kind.FLOAT, checked=True)
-        value = _in_dtype(batcher, value, base) if symbol == "=" else value
+        value = _in_dtype(batcher, source, value, base) if symbol == "=" else value
+    if (
+        symbol != "="
+        and value.axes
+        and value.fact.kind == Kind.INT | Kind.FLOAT
+        and not base.fact.is_floating
+    ):
+        dtype = code.function("torch.result_type", base.code, numbers.sample(batcher, source))
+        value = value.with_code(code.method("to", value.code, dtype))
     value = flipped(batcher, value, access)
+    if value.axes and _is_view_of(value.code, base.code) and g.operation(source) != g.LOAD:
+        value = value.with_code(code.method("clone", value.code))
     target = Value(
         code.subscript(base.code, access.indices), access.layout, batcher.fact(node), base.device
     )
@@ -154,8 +191,16 @@ def _write(batcher: Batcher, node: fx.Node, source: fx.Node, access: Access, val
     if target.layout != tidy([*own, *axes]):
         place = arranged(code, target, tidy([*own, *axes])).code, []
         batcher.site.needs_trips.update(axes)
-    value = aligned(code, value, tidy([*(x for x in value.layout if not isinstance(x, Axis)), *axes]))
+    value = aligned(
+        code, value, tidy([*(x for x in value.layout if not isinstance(x, Axis)), *axes])
+    )
     code.store(*place, symbol, value.code)
+
+
+def _is_view_of(tensor: fx.Node, base: fx.Node) -> bool:
+    while g.operation(tensor) in VIEWS - {g.SELECT} and not info(tensor).gathers:
+        tensor = g.operand(tensor)
+    return tensor is base
 
 
 def _note_replaceable(batcher: Batcher, node: fx.Node, value: Value, target: Value) -> None:
@@ -166,13 +211,13 @@ def _note_replaceable(batcher: Batcher, node: fx.Node, value: Value, target: Val
         batcher.code.exact_stores[next(reversed(batcher.code.graph.nodes))] = node
 
 
-def _in_dtype(batcher: Batcher, value: Value, base: Value) -> Value:
+def _in_dtype(batcher: Batcher, source: fx.Node, value: Value, base: Value) -> Value:
     held = (
         value.fact.dtype
         if value.fact.is_tensor
         else {Kind.INT: "int64", Kind.BOOL: "bool"}.get(value.fact.kind, "float64")
     )
-    if held == base.fact.dtype:
+    if held == base.fact.dtype and not may_widen(batcher.record, source):
         return value
     return value.with_code(
         batcher.code.method("to", value.code, batcher.code.attribute(base.code, "dtype"))
@@ -215,6 +260,7 @@ def _accumulate(batcher: Batcher, node: fx.Node, value: Value) -> None:
     """`x[index] += value`, where an index may come up more than once."""
     code, access = batcher.code, plan(batcher, node, slices=False)
     base, indices = access.base, [index for index in access.indices if index is not ...]
+    _require_single_indices(batcher, node, base)
     while indices[-1] == ALL:
         indices.pop()
     if len(access.gathered) != len(indices):
@@ -226,7 +272,9 @@ def _accumulate(batcher: Batcher, node: fx.Node, value: Value) -> None:
             batcher.site.narrow(text, Kind.INT | Kind.FLOAT, checked=True)
         value = value.with_code(code.method("new_full", base.code, (), value.code))
     else:
-        value = _in_dtype(batcher, batcher.places.moved(value, base.device), base)
+        value = _in_dtype(
+            batcher, g.operand(node, 2), batcher.places.moved(value, base.device), base
+        )
     target = Value(
         code.subscript(base.code, access.indices), access.layout, batcher.fact(node), base.device
     )
@@ -240,18 +288,25 @@ def _accumulate(batcher: Batcher, node: fx.Node, value: Value) -> None:
     code.command("index_put_", base.code, tuple(indices), fitted, accumulate=True)
 
 
+def _require_single_indices(batcher: Batcher, node: fx.Node, base: Value) -> None:
+    """Within one trip, an index that comes up twice counts once."""
+    picks = [index for index in g.indices(node) if isinstance(index, fx.Node)]
+    if any(batcher.operand(index, base.device).rank != 0 for index in picks):
+        raise NeedsFacts(
+            f"the rank of an index in {quote(info(node).syntax)} is not known", info(node).syntax
+        )
+
+
 def _last_writers(batcher: Batcher, node: fx.Node) -> Batcher:
     """A batcher for the trips whose store no later trip overwrites."""
     code, access, syntax = batcher.code, plan(batcher, node, slices=False), info(node).syntax
     axes, base = _live_axes(batcher, node), access.base
-    singles = [batcher.operand(i, base.device).rank == 0 for i in g.indices(node) if g.axes_of(i)]
     simple = all(index is not None and index is not ... for index in access.indices)
     if len(axes) != 1 or axes[0].backwards or batcher.parent or not access.gathered or not simple:
         raise Refusal(
             f"several trips may write one element of `{info(base.code).spelling}`", syntax
         )
-    if not all(singles):
-        raise NeedsFacts(f"the rank of an index in {quote(syntax)} is not known", syntax)
+    _require_single_indices(batcher, node, base)
     sizes = [batcher.record.dim_size(g.operand(node), dim) for dim in access.gathered]
     place = tuple(access.indices[dim] for dim in access.gathered)
     cell, cells = None, None

@@ -38,13 +38,18 @@ def batch(record: Recorder, demands: dict[fx.Node, Demand]) -> Code:
     for node in nodes:
         if node.op == "placeholder" and not batcher.is_placeless(node):
             batcher.value(node)
+    handed_out: set[fx.Node] = set()
     for position, node in enumerate(nodes):
         with batcher.at(node):
             if g.operation(node) == g.STORE:
                 _read_before(batcher, node, nodes[:position], set(nodes[position + 1 :]))
                 stores.store(batcher, node)
             elif g.operation(node) == g.ASSIGN:
-                code.assign(info(node).name, info(node).spelling, ownership.result(batcher, node))
+                code.assign(
+                    info(node).name,
+                    info(node).spelling,
+                    ownership.result(batcher, node, handed_out),
+                )
     return code
 
 
@@ -52,7 +57,7 @@ def _read_before(
     batcher: Batcher, store: fx.Node, earlier: list[fx.Node], later: set[fx.Node]
 ) -> None:
     """Work out now what was read from a tensor before this store and is used after it."""
-    tests = {test.node for node in later for test in info(node).path}
+    tests = {test.node for node in later for test in (*info(node).path, *info(node).tests)}
     for node in earlier:
         wanted = node in batcher.demands and (node in tests or later & node.users.keys())
         loads = (source for source in g.upstream(node) if g.operation(source) == g.LOAD)

@@ -19,7 +19,8 @@ from rewriter.vectorize.layers import stand_in
 from rewriter.vectorize.refusal import quote
 from rewriter.vectorize.region import JOINERS
 from rewriter.vectorize.screen import MATH, PURE, QUERIES, unknown_call
-from rewriter.vectorize.trace import lists, ragged
+from rewriter.vectorize.trace import classes, lists, ragged
+from rewriter.vectorize.trace.recorder import owns_memory
 
 if TYPE_CHECKING:
     from rewriter.vectorize.trace.expressions import Evaluator
@@ -46,7 +47,10 @@ def call(tracer: Evaluator, syntax: ast.Call) -> Any:
     keywords = {k.arg: tracer.resolved(k.value) for k in syntax.keywords if k.arg}
     if dotted in JOINERS and values and isinstance(values[0], lists.Filled):
         return join(tracer, syntax, values[0])
-    if name in families.REDUCTIONS and (found := ragged.reduced(tracer, name, values, keywords)):
+    if name in families.REDUCTIONS and (
+        found := classes.reduced(tracer, name, values, keywords)
+        or ragged.reduced(tracer, name, values, keywords)
+    ):
         return found
     arguments = tracer.references.resolve(values)
     if any(isinstance(value, lists.Filled) for value in (*arguments, *keywords.values())):
@@ -85,7 +89,7 @@ def _method(tracer: Evaluator, name: str, arguments: list[Any], keywords: dict[s
     record.require_tensor(receiver, shown=name in torch_api.TENSOR_ONLY_METHODS)
     if name.endswith("_"):  # In place is as good as a copy where nothing else sees the operand.
         name = name.removesuffix("_")
-        shared = receiver.users or info(receiver).name or not info(receiver).fact.fresh
+        shared = receiver.users or info(receiver).name or not owns_memory(receiver)
         if shared or name not in families.UNARY:
             raise record.refuse(f"{quote(record.syntax)} changes a tensor that other code may see")
     node = record.apply(name, Style.METHOD, name, arguments, keywords)
@@ -151,8 +155,7 @@ def _extreme(tracer: Evaluator, name: str, spelling: str, arguments: list[fx.Nod
     best = arguments[0]
     for other in arguments[1:]:
         better = record.operator("gt" if name == "max" else "lt", other, best)
-        test = record.add("python.bool", Style.FUNCTION, "bool", Fact(Kind.BOOL), [better])
-        best = tracer.select(test, other, best)
+        best = tracer.select(tracer.truth(better), other, best)
     return best
 
 
@@ -174,18 +177,19 @@ def _layer(tracer: Evaluator, syntax: ast.Call) -> fx.Node | None:
 def _helper(tracer: Evaluator, syntax: ast.Call) -> fx.Node | None:
     """Trace a function of this file to see that it is pure. The call itself is what is kept."""
     record, site = tracer.record, tracer.site
-    found = callee(tracer.module, syntax)
+    child = site.facts.of(syntax.func).layer if tracer.is_operand(syntax.func) else None
+    found = callee(tracer.module, syntax, child.definition if child else None)
     if found is None or not isinstance(found.function, ast.FunctionDef):
         return None
-    function, spelling = found.function, ast.unparse(syntax.func)
-    nested = tracer.module.function(function) is not None
-    if found.module is not tracer.module or nested or len(tracer.helpers) >= _MAX_HELPER_DEPTH:
-        raise unknown_call(syntax)
+    function, spelling = found.function, tracer.at_loop(syntax.func)
+    own = ast.unparse(syntax.func) in (function.name, f"self.{function.name}")
     if (
-        function.args.vararg
-        or function.args.kwarg
-        or spelling not in (function.name, f"self.{function.name}")
+        found.module is not tracer.module
+        or tracer.module.function(function)
+        or len(tracer.helpers) >= _MAX_HELPER_DEPTH
     ):
+        raise unknown_call(syntax)
+    if function.args.vararg or function.args.kwarg or not (own or child):
         raise unknown_call(syntax)
     passed = {
         value: tracer.resolved(value)
@@ -203,12 +207,15 @@ def _helper(tracer: Evaluator, syntax: ast.Call) -> fx.Node | None:
             f"{quote(syntax.func)} is given a number that changes from trip to trip"
         )
     before = len(record.graph.nodes)
+    outer, tracer.receiver = tracer.receiver, spelling if child else tracer.receiver
+    site.helpers[spelling] = function, tracer.receiver
     result = tracer.run_helper(function, arguments)
+    tracer.receiver = outer
     if not isinstance(result, fx.Node):
         raise record.refuse(f"{quote(syntax.func)} does not return one tensor")
     body = tuple(record.graph.nodes)[before:]
     keywords = {k.arg: passed[k.value] for k in syntax.keywords if k.arg}
     positional = [passed[value] for value in syntax.args]
     node = record.add(g.HELPER, Style.FUNCTION, spelling, record.fact(result), positional, keywords)
-    info(node).body, site.helpers[spelling] = (*body, result), function
+    info(node).body = (*body, result)
     return node

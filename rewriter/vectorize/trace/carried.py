@@ -60,7 +60,12 @@ def totals(loop: ast.stmt, body: Sequence[ast.stmt]) -> dict[str, ast.Name]:
     found = {}
     for update in additions:
         same = [other for other in additions if other.name == update.name]
-        if len(same) == bound.count(update.name) and len({other.in_place for other in same}) == 1:
+        alike = len({other.in_place for other in same}) == 1
+        if (
+            len(same) == bound.count(update.name)
+            and alike
+            and (len(same) == 1 or not is_read(update.name, body))
+        ):
             found.setdefault(update.name, update.use)
     return found
 

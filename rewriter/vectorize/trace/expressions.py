@@ -8,10 +8,11 @@ from typing import Any
 
 from torch import fx
 
+from rewriter.analysis.classes import owner_of_self
 from rewriter.analysis.facts import builtin, operators
 from rewriter.analysis.facts.fact import Fact, Kind
 from rewriter.vectorize import graph as g
-from rewriter.vectorize.graph import Style, Test, info
+from rewriter.vectorize.graph import Axis, Style, Test, info
 from rewriter.vectorize.refusal import Refusal, quote
 from rewriter.vectorize.site import Site
 from rewriter.vectorize.trace import calls, lists, normalize
@@ -34,6 +35,8 @@ class Evaluator:
         self.record = Recorder(site)
         self.references = References(self.record)
         self.variables: dict[str, Any] = {}
+        self.class_rows: dict[tuple[fx.Node, Axis], fx.Node] = {}
+        self.receiver = "self"  # What `self` is called at the loop, within a helper.
         self.helpers: list[ast.FunctionDef] = []  # Those being traced, innermost last.
 
     def run_helper(self, function: ast.FunctionDef, arguments: dict[str, Any]) -> Any:
@@ -60,7 +63,8 @@ class Evaluator:
         if dotted := self.module.qualified(syntax):
             return self._imported(syntax, dotted)
         if self.is_operand(syntax):
-            return record.text(*self.site.operand(syntax))
+            self._require_plain_attributes(syntax)
+            return record.text(*self.site.operand(syntax, self.at_loop(syntax)))
         match syntax:
             case ast.Constant(value=value):
                 spelling = None if isinstance(value, str) else self.module.source.segment(syntax)
@@ -116,6 +120,24 @@ class Evaluator:
         self.site.note_import(ast.unparse(syntax), dotted)
         return self.record.text(ast.unparse(syntax), fact, "literal")
 
+    def _require_plain_attributes(self, operand: ast.expr) -> None:
+        for node in ast.walk(operand):
+            owner = (
+                owner_of_self(self.module, node.value) if isinstance(node, ast.Attribute) else None
+            )
+            getter = owner.find_method(node.attr) if owner else None  # type: ignore[attr-defined]
+            if getter and any(
+                isinstance(part, ast.Call) for line in getter.node.body for part in ast.walk(line)
+            ):
+                raise self.record.refuse(f"{quote(node)} runs code each time that it is read")
+
+    def at_loop(self, syntax: ast.expr) -> str:
+        """How code at the loop would spell an operand that a child's method reads from `self`."""
+        text = ast.unparse(syntax)
+        return (
+            self.receiver + text.removeprefix("self") if text.partition(".")[0] == "self" else text
+        )
+
     def is_operand(self, syntax: ast.expr) -> bool:
         """Whether an expression just names something from outside the loop."""
         match syntax:
@@ -133,7 +155,7 @@ class Evaluator:
     def _is_container(self, syntax: ast.expr, attribute: str) -> bool:
         if not self.is_operand(syntax):
             return False
-        found = self.site.operands.get(ast.unparse(syntax))
+        found = self.site.operands.get(self.at_loop(syntax))
         kind = found.kind if found else self.site.facts.of(syntax).kind
         return kind not in Kind.SHAPED or (bool(attribute) and attribute != "device")
 
@@ -204,7 +226,7 @@ class Evaluator:
     def condition(self, syntax: ast.expr) -> fx.Node:
         """The truth of an expression, as a Python bool."""
         record, truth = self.record, Fact(Kind.BOOL)
-        if self._is_setting(syntax):
+        if self.receiver == "self" and self._is_setting(syntax):
             return record.text(*self.site.setting(syntax), "setting")
         match syntax:
             case ast.UnaryOp(op=ast.Not()):
@@ -218,7 +240,10 @@ class Evaluator:
                 links = zip(sides, syntax.ops, sides[1:], strict=False)
                 pairs = [ast.copy_location(ast.Compare(a, [op], [b]), syntax) for a, op, b in links]
                 return self._chain("and", list(pairs))
-        value = self.node(syntax)
+        return self.truth(self.node(syntax))
+
+    def truth(self, value: fx.Node) -> fx.Node:
+        record, truth = self.record, Fact(Kind.BOOL)
         record.require_number_or_tensor(value)
         if record.fact(value).kind == Kind.BOOL:
             return value

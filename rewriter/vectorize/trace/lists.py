@@ -32,13 +32,16 @@ class Total:
 
     start: fx.Node
     depth: int
+    path: Path  # What held as the loop was entered.
     running: bool = False  # The body also reads it, so each trip needs the sum so far.
     in_place: bool = False
     terms: list[tuple[str, fx.Node]] = field(default_factory=list)  # "add" or "sub", and a sum.
 
 
-def summed(record: Recorder, value: fx.Node, over: tuple[Axis, ...], start: fx.Node) -> fx.Node:
-    """The sum of a value over the trips on which the current path holds.
+def summed(
+    record: Recorder, value: fx.Node, over: tuple[Axis, ...], start: fx.Node, tests: Path = ()
+) -> fx.Node:
+    """The sum of a value over the trips on which the tests hold.
 
     It has the dtype that adding one value to `start` gives.
     """
@@ -51,8 +54,9 @@ def summed(record: Recorder, value: fx.Node, over: tuple[Axis, ...], start: fx.N
         fact = Fact(Kind.TENSOR, fact.shape, dtype, fact.device, fresh=True)
     node = record.across(g.SUM_OVER, value, over, fact)
     node.args = (value, start)
-    tested = g.axes_of([test.node for test in record.path])
-    info(node).axes |= (tested | info(start).axes) - set(over)
+    info(node).tests = tuple(test for test in tests if info(test.node).axes)
+    info(node).path = tuple(test for test in record.path if test not in info(node).tests)
+    info(node).axes |= (g.axes_of([test.node for test in tests]) | info(start).axes) - set(over)
     return node
 
 
@@ -85,12 +89,11 @@ def joined(
     if filled.value is None or not filled.over or filled.depth != len(record.loops):
         raise record.refuse(f"{quote(record.syntax)} does not join one item from each trip")
     if how == "sum":
-        if not isinstance(filled.value, fx.Node) or dim is not None:
+        if not isinstance(filled.value, fx.Node) or dim is not None or keywords:
             raise record.refuse(f"{quote(record.syntax)} is not a plain sum")
-        path, record.path = record.path, record.path + filled.path
-        total = summed(record, filled.value, filled.over, record.literal(0))
-        record.path = path
-        return total
+        if not all(info(test.node).axes for test in filled.path):
+            raise record.refuse("an option decides whether the sum has any items")
+        return summed(record, filled.value, filled.over, record.literal(0), filled.path)
     if filled.path:
         raise record.refuse("the list gets an item only on some trips")
     if how == "tensor":

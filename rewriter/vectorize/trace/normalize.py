@@ -16,6 +16,7 @@ from rewriter.vectorize import graph as g
 from rewriter.vectorize.dependences import extreme
 from rewriter.vectorize.graph import Axis, Style, Test, info
 from rewriter.vectorize.refusal import Refusal, quote
+from rewriter.vectorize.screen import QUERIES
 
 if TYPE_CHECKING:
     from rewriter.vectorize.trace.expressions import Evaluator
@@ -183,7 +184,27 @@ def _bound(tracer: Evaluator, node: fx.Node) -> Size | None:
     size = record.size(node)
     if size is None and not info(node).axes:
         raise record.refuse(f"{quote(info(node).syntax)} is not known before the loop")
-    return size
+    if size is None or info(node).axes:
+        return size
+    sources = list(g.upstream(node))
+    for source in sources:  # An empty vector, which may stand for no rows, has no second size.
+        found = tracer.site.operands.get(info(source).spelling)
+        if (
+            found
+            and found.kind & Kind.SHAPED
+            and found.declared.shape.rest
+            and len(found.declared.shape.dims) < 2
+        ):
+            tracer.site.needs_trips.update(record.loops)
+    # The loop works a bound out once, before anything that it reads can change.
+    reads = any(
+        record.fact(s).is_tensor and g.operation(u) not in (*QUERIES, "python.len")
+        for s in sources
+        for u in s.users
+        if u in sources
+    )
+    changes = any(info(source).spelling in tracer.site.results for source in sources)
+    return tracer.site.define(size, "count", "inner_count") if reads or changes else size
 
 
 def _largest(tracer: Evaluator, bound: fx.Node) -> Size:

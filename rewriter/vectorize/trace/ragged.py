@@ -15,6 +15,9 @@ from rewriter.vectorize.trace.references import WHOLE_DIM, Reference
 if TYPE_CHECKING:
     from rewriter.vectorize.trace.expressions import Evaluator
 
+# What takes the place of the elements that are left out, if not 0.
+_FILLERS = {"sum": "", "mean": "", "max": "-inf", "amax": "-inf", "min": "inf", "amin": "inf"}
+
 
 def reduced(
     tracer: Evaluator, name: str, values: list[Any], keywords: dict[str, Any]
@@ -22,7 +25,7 @@ def reduced(
     """`x[i, :n].sum(0)` or `x[mask].mean()`. None if the operand is not of that kind."""
     record, references = tracer.record, tracer.references
     part, *dims = [*values, *keywords.values()] or [None]
-    if not isinstance(part, Reference) or name not in ("sum", "mean"):
+    if not isinstance(part, Reference) or name not in _FILLERS:
         return None
     *before, last = _without_trailing_slices(part.indices)
     if not references.is_ragged(last) or not all(map(references.is_scalar, before)):
@@ -33,12 +36,20 @@ def reduced(
         return None
     if keywords.keys() - {"dim"} or [record.fact(dim).constant for dim in dims] not in ([], [0]):
         raise record.refuse(f"the size of {quote(part.syntax)} changes from trip to trip")
+    record.require_tensor(part.base)
     whole = (
         references.resolve(replace(part, indices=tuple(before), name="")) if before else part.base
     )
     rank = record.fact(whole).shape.rank
     if rank is None:
         raise record.refuse(f"the rank of {quote(info(part.base).syntax)} is not known")
+    filler = record.literal(0)
+    if _FILLERS[name]:
+        if not record.fact(whole).is_floating or (dims and not name.startswith("a")):
+            return None
+        filler = record.literal(
+            float(_FILLERS[name]), f'{tracer.site.spell("builtins.float")}("{_FILLERS[name]}")'
+        )
     mask = _mask(tracer, part, last, len(before))
     spread = (
         mask
@@ -46,15 +57,13 @@ def reduced(
         else references.resolve(references.subscript(mask, (WHOLE_DIM, *[None] * (rank - 1))))
     )
     # Selecting first keeps NaN and inf in the rest of the dim out of the sum and its gradient.
-    kept = record.method("masked_fill", whole, record.operator("invert", spread), record.literal(0))
-    total = record.method("sum", kept, *([record.literal(0)] if dims else []))
-    if name == "sum":
+    kept = record.method("masked_fill", whole, record.operator("invert", spread), filler)
+    total = record.method(name, kept, *([record.literal(0)] if dims else []))
+    if name != "mean":
         return total
-    if rank > 1 and not dims:
-        raise record.refuse(
-            f"{quote(record.syntax)} is a mean over dims of which only one is ragged"
-        )
-    return record.operator("div", total, record.method("sum", mask))
+    # Not a sum over a count, which would overflow in half precision where a mean does not.
+    share = record.method("mean", record.method("to", mask, tracer.attribute(part.base, "dtype")))
+    return record.operator("div", total, share)
 
 
 def _without_trailing_slices(indices: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -73,7 +82,12 @@ def _mask(tracer: Evaluator, part: Reference, index: Any, dim: int) -> fx.Node:
     if not isinstance(index, slice):
         if record.fact(index).shape.rank != 1:
             raise record.refuse(f"the rank of the mask {quote(info(index).syntax)} is not known")
-        return index  # type: ignore[no-any-return]
+        elsewhere = record.fact(index).device != record.fact(part.base).device
+        return (
+            record.method("to", index, tracer.attribute(part.base, "device"))
+            if elsewhere
+            else g.nodes_in(index)[0]
+        )
     size = record.dim_size(part.base, dim)
     device = tracer.attribute(part.base, "device")
     places = record.function("arange", record.integer(size), device=device)

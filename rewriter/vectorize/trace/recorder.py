@@ -9,17 +9,39 @@ from typing import Any
 
 from torch import fx
 
-from rewriter.analysis.facts import operators
+from rewriter.analysis import torch_api
+from rewriter.analysis.facts import families, operators
 from rewriter.analysis.facts.fact import Fact, Kind
 from rewriter.analysis.facts.shapes import WHOLE
 from rewriter.analysis.facts.sizes import Size, combine
 from rewriter.vectorize import graph as g
+from rewriter.vectorize import hints
 from rewriter.vectorize.graph import Axis, Info, Path, Style, info
 from rewriter.vectorize.refusal import Refusal, quote
 from rewriter.vectorize.render import render_operand
 from rewriter.vectorize.site import Site
 
 SYMBOLS = dict(operators.OPERATORS.values())
+# Operators that may give back the memory of their operand.
+VIEWS = frozenset(
+    {
+        *families.RESHAPES,
+        *families.MOVES,
+        *torch_api.CASTS,
+        "T",
+        "mT",
+        "contiguous",
+        "detach",
+        "getitem",
+        "unfold",
+        g.LOAD,
+        g.SELECT,
+    }
+)
+
+
+def owns_memory(node: fx.Node) -> bool:
+    return info(node).fact.fresh and g.operation(node) not in VIEWS
 
 
 class Recorder:
@@ -109,6 +131,13 @@ class Recorder:
             raise self.refuse(f"{quote(self.syntax)} works on something that is not a number")
         if any(info(node).axes and self.fact(node).is_number for node in nodes):
             for node in nodes:
+                if (
+                    name == "eq"
+                    and node.op == "placeholder"
+                    and self.unknown_operands(node)
+                    and hints.is_labels(self.site, info(node).spelling)
+                ):
+                    self.require_tensor(node)
                 self.require_number_or_tensor(node)
         fact = operators.arithmetic(name, [self.fact(node) for node in nodes], self.symbols)
         node = self.add(name, Style.OPERATOR, SYMBOLS[name], fact, nodes)
@@ -173,13 +202,17 @@ class Recorder:
         if known is None:
             return None
         tensors = [node for node in reversed(self._texts.values()) if self.fact(node).is_tensor]
-        dims = {s: (node, dim) for node in tensors for dim, s in enumerate(self.fact(node).shape.dims)}
+        dims = {
+            s: (node, dim) for node in tensors for dim, s in enumerate(self.fact(node).shape.dims)
+        }
         if known.constant is None and known in dims:
             return self.dim_size(*dims[known])
         texts = {meaning: Size.of(text) for text, meaning in self.site.meanings.items()}
         symbols = [Size.of(atom) for atom in known.atoms() if isinstance(atom, str)]
         texts |= {s: self.dim_size(*dims[s]) for s in symbols if s in dims and s not in texts}
-        return known.substitute(lambda s: texts[Size.of(s)]) if texts.keys() >= set(symbols) else None
+        return (
+            known.substitute(lambda s: texts[Size.of(s)]) if texts.keys() >= set(symbols) else None
+        )
 
     def dim_size(self, tensor: fx.Node, dim: int) -> Size:
         """Source text for one size of a tensor that does not vary."""

@@ -87,9 +87,17 @@ class References:
         """The numbers that an index is added up from are ints."""
         if self.record.fact(index).kind != shapes.WHOLE:
             return
-        if index.op == "placeholder" and (found := self.record.site.operands.get(info(index).spelling)):
+        if index.op == "placeholder" and (
+            found := self.record.site.operands.get(info(index).spelling)
+        ):
             self.record.site.narrow(info(index).spelling, Kind.INT, found.checked)
-        if g.operation(index) in (*operators.INTEGER_OPERATORS, "neg", "python.min", "python.max"):
+        if g.operation(index) in (
+            *operators.INTEGER_OPERATORS,
+            "neg",
+            "python.min",
+            "python.max",
+            g.SELECT,
+        ):
             for source in index.all_input_nodes:
                 self._note_whole(source)
 
@@ -152,6 +160,12 @@ class References:
         record.require_tensor(target.base)
         around = record.loops, record.path
         if any(self.is_ragged(index) for index in target.indices):
+            plain = [index for index in target.indices if not self.is_ragged(index)]
+            if not set(record.loops) <= g.axes_of(plain):
+                # A mask for each trip, over the whole dim, could be far more work than the loop.
+                raise record.refuse(
+                    f"each trip fills its own stretch of one dim of `{info(target.base).spelling}`"
+                )
             target = self._by_position(target, value)
         fact = self.item_fact(target)
         record.add(g.STORE, Style.STATEMENT, symbol, fact, [target.base, target.indices, value])
@@ -207,6 +221,8 @@ class References:
     def _from_start(self, bound: fx.Node, size: Size, role: str) -> fx.Node:
         """A slice's bound, which counts from the end if it is negative."""
         record, site = self.record, self.record.site
+        if bound.op == "placeholder" and (found := site.operands.get(info(bound).spelling)):
+            found.insisted = Kind.NONE in found.declared.kind  # `None` is a bound too.
         self._note_whole(bound)
         if not record.fact(bound).is_number:
             for text in record.unknown_operands(bound):
@@ -217,7 +233,9 @@ class References:
             return bound
         from_end = record.operator("add", bound, record.integer(size))
         parts = [record.operator("lt", bound, 0), from_end, bound]
-        wrapped = record.add(g.SELECT, Style.OPERATOR, "if", record.symbols.unknown(Kind.INT), parts)
+        wrapped = record.add(
+            g.SELECT, Style.OPERATOR, "if", record.symbols.unknown(Kind.INT), parts
+        )
         info(wrapped).name = info(bound).name or site.new_name(role)
         if bound.op != "placeholder":
             info(bound).name = info(wrapped).name

@@ -19,7 +19,7 @@ from rewriter.vectorize.screen import STORING
 from rewriter.vectorize.site import Site
 from rewriter.vectorize.trace import calls, carried, lists, normalize
 from rewriter.vectorize.trace.expressions import Evaluator, Unusable, first_name
-from rewriter.vectorize.trace.recorder import SYMBOLS, Recorder
+from rewriter.vectorize.trace.recorder import SYMBOLS, VIEWS, Recorder, owns_memory
 from rewriter.vectorize.trace.references import Reference
 
 _CARRIED = Unusable("needs its value from the previous trip")
@@ -34,14 +34,29 @@ def trace(site: Site, region: Region, result_name: str) -> Recorder:
         return tracer.record
     if region.counter:
         tracer.statement(region.counter)
-    tracer.variables.update({joined.name: lists.Filled(0) for joined in region.lists})
-    totals = tracer.loop(region.node)
+    tracer.variables.update(
+        {joined.name: lists.Filled(0) for joined in region.lists if joined.creation}
+    )
+    totals = {}
+    if isinstance(region.node, ast.Assign):
+        tracer.variables[region.lists[0].name] = tracer.value(region.node.value)
+    else:
+        totals = tracer.loop(region.node)
     for name in region.results:
         if name not in totals:
             raise Refusal(f"`{name}` {_LEFT_OVER.reason}", region.node)
         tracer.assign_total(name, totals[name])
     for joined in region.lists:
-        tracer.record.syntax = joined.call
+        tracer.record.syntax, item = joined.call, tracer.variables[joined.name].value
+        shared = (
+            isinstance(item, fx.Node)
+            and not info(item).fact.fresh
+            and not info(item).fact.is_number
+        )
+        if shared and not joined.undisturbed:
+            raise Refusal(
+                f"`{joined.name}` holds views, which may change before it is joined", joined.call
+            )
         tracer.assign(
             joined.name, "=", calls.join(tracer, joined.call, tracer.variables[joined.name])
         )
@@ -138,19 +153,27 @@ class _Tracer(Evaluator):
         before = self.node(target)
         fact, after = record.fact(before), record.operator(operation, before, self.resolved(value))
         if not fact.is_number:
-            others = [v for name, v in self.variables.items() if name != target.id]
-            viewed = any(not info(user).fact.fresh for user in before.users)
-            outer = info(before).loops != record.loops or info(before).path != record.path
-            if (
-                not fact.fresh
-                or viewed
-                or outer
-                or before in g.nodes_in([getattr(v, "base", v) for v in others])
-            ):
-                raise record.refuse(f"`{target.id}` is changed in place, and other code may see it")
+            self._require_unshared(target.id, before)
+            if self.helpers and info(after).axes != info(before).axes:
+                raise record.refuse(
+                    f"`{target.id}` is changed in place, which `vmap` cannot follow"
+                )
             if record.fact(after).dtype != fact.dtype:
                 after = record.method("type_as", after, before)
         self.bind(target, after)
+
+    def _require_unshared(self, name: str, value: fx.Node) -> None:
+        """A change in place amounts to a new value only if nothing else can see the old one."""
+        record = self.record
+        others = [
+            getattr(v, "base", getattr(v, "value", v))
+            for n, v in self.variables.items()
+            if n != name
+        ]
+        viewed = any(g.operation(user) in VIEWS for user in value.users)
+        outer = info(value).loops != record.loops or info(value).path != record.path
+        if not owns_memory(value) or viewed or outer or value in g.nodes_in(others):
+            raise record.refuse(f"`{name}` is changed in place, and other code may see it")
 
     def _command(self, receiver: ast.expr, method: str, call: ast.Call) -> None:
         record = self.record
@@ -247,7 +270,9 @@ class _Tracer(Evaluator):
                 start = self.references.resolve(start)
                 if isinstance(start, fx.Node):
                     running = carried.is_read(name, body)
-                    totals[name] = lists.Total(start, len(self.record.loops), running=running)
+                    totals[name] = lists.Total(
+                        start, len(self.record.loops), self.record.path, running
+                    )
         self.variables.update(totals)
         return totals
 
@@ -264,20 +289,21 @@ class _Tracer(Evaluator):
         if total.running:
             self.bind(ast.Name(update.name), lists.running(record, value, total, update))
         else:
-            total.terms.append((update.operation, lists.summed(record, value, over, total.start)))
+            tests = record.path[len(total.path) :]
+            total.terms.append(
+                (update.operation, lists.summed(record, value, over, total.start, tests))
+            )
         return True
 
     def _finish(self, name: str, total: lists.Total) -> None:
         """After an inner level, a total is an ordinary value again."""
         record, result = self.record, total.start
         fact = record.fact(result)
-        if (
-            total.in_place
-            and not fact.is_number
-            and not (fact.fresh and info(result).loops == record.loops)
-        ):
-            raise record.refuse(f"`{name}` is changed in place, and other code may see it")
+        if total.in_place and not fact.is_number:
+            self._require_unshared(name, total.start)
         for operation, term in total.terms:
+            if info(term).path != record.path:
+                raise record.refuse(f"an option decides what is added to `{name}`")
             is_zero = result is total.start and fact.constant == 0 and operation == "add"
             same_type = fact.kind == Kind.INT or record.fact(term).is_floating
             result = term if is_zero and same_type else record.operator(operation, result, term)
