@@ -133,11 +133,8 @@ def retype(module: Module, call: ast.Call, placement: Placement) -> list[Edit]:
     assert named and legacy
     if placement.came_from_there:
         return [change_call(module.source, call, cast_to(legacy), without=[named])]
-    return [
-        change_call(
-            module.source, call, "to", placement.device, [named], then=f".{cast_to(legacy)}()"
-        )
-    ]
+    cast = f".{cast_to(legacy)}()"
+    return [change_call(module.source, call, "to", placement.device, [named], then=cast)]
 
 
 def move(module: Module, node: ast.expr, device: str) -> list[Edit]:
@@ -153,7 +150,7 @@ def move(module: Module, node: ast.expr, device: str) -> list[Edit]:
     cast = _method_on(module, node, {"to"})
     if cast and len(cast.args) == 1 and device_argument(module, cast) is None:
         return [change_call(module.source, cast, "to", device)]
-    return append_method(module.source, node, parent, f".to({device})")
+    return [append_method(module.source, node, parent, f".to({device})")]
 
 
 def _method_on(module: Module, node: ast.expr, names: frozenset[str] | set[str]) -> ast.Call | None:

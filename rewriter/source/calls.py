@@ -83,15 +83,15 @@ def drop_method(source: Source, call: ast.Call) -> Edit:
     return _rewrite(source, call, lambda node: cst.ensure_type(node.func, cst.Attribute).value)
 
 
-def append_method(source: Source, node: ast.expr, parent: ast.AST, text: str) -> list[Edit]:
+def append_method(source: Source, node: ast.expr, parent: ast.AST, text: str) -> Edit:
     """Call a method, given as `.name(...)`, on the value of any expression."""
     span = source.span(node)
     if isinstance(node, ast.Name | ast.Attribute | ast.Subscript | ast.Call):
-        return [Edit.insert(span.end, text)]
+        return Edit.insert(span.end, text)
     enclosed = source.text[span.start - 1] == "(" and source.text[span.end] == ")"
     if enclosed and not isinstance(parent, ast.Call):
-        return [Edit.insert(span.end + 1, text)]
-    return [Edit(span, f"({source.slice(span)}){text}")]
+        return Edit.insert(span.end + 1, text)
+    return Edit(span, f"({source.slice(span)}){text}")
 
 
 def assignment_to_call(

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import ast
+import re
 from dataclasses import dataclass
 
 from rewriter.analysis.classes import Class, Store, owner_of_self
 from rewriter.analysis.devices.groups import Group, groups
 from rewriter.analysis.devices.program import Program, is_class_attribute
-from rewriter.analysis.devices.spellings import names_dtype
+from rewriter.analysis.devices.spellings import last_name
 from rewriter.analysis.devices.trace import Contact, Fate
-from rewriter.analysis.devices.values import Role
+from rewriter.analysis.devices.values import Role, Site
 from rewriter.analysis.module import Module
 from rewriter.analysis.project import UnreadableProject
 from rewriter.analysis.scopes import FunctionNode
 
 # Code that does these sees a new buffer, persistent or not.
 _LISTS_BUFFERS = r"\.(named_)?buffers\(|\._buffers\b|\.to_empty\("
+_CASTS = r"\.(double|float|half|type|type_as)\(|dtype|torch\.(b?float|double|half)"
 
 
 @dataclass(frozen=True)
@@ -28,48 +30,35 @@ class Buffer:
 
 def buffers_for(module: Module, group: Group) -> list[Buffer]:
     """All attributes of a group as buffers, or none if that would not suit one of them."""
-    reads = {
-        getattr(site.node, "attr", ""): site for site in group.sites if site.role is Role.ATTRIBUTE
-    }
-    found = []
-    for name, site in reads.items():
-        cls = (
-            owner_of_self(site.frame.module, site.node.value)
-            if isinstance(site.node, ast.Attribute)
-            else None
-        )
-        try:
-            buffer = cls and _buffer(module, site.frame.program, cls, name, set(reads))
-        except UnreadableProject:
-            buffer = None
-        if not buffer:
-            return []
-        found.append(buffer)
-    return found
+    reads = {last_name(site.node): site for site in group.sites if site.role is Role.ATTRIBUTE}
+    try:
+        found = [_buffer(module, site, set(reads)) for site in reads.values()]
+    except UnreadableProject:
+        return []
+    return list(filter(None, found)) if all(found) else []
 
 
-def _buffer(
-    module: Module, program: Program, cls: Class, name: str, together: set[str]
-) -> Buffer | None:
+def _buffer(module: Module, read: Site, together: set[str]) -> Buffer | None:
+    node, program = read.node, read.frame.program
+    if not isinstance(node, ast.Attribute) or not (
+        cls := owner_of_self(read.frame.module, node.value)
+    ):
+        return None
     family = cls.family()
-    stores = [store for member in family for store in member.stores.get(name, [])]
-    made = [store for store in stores if not _is_update(store)]
-    if len(made) != 1 or not _can_register(module, made[0]):
+    stores = [s for member in family for s in member.stores.get(node.attr, []) if not _is_update(s)]
+    if (
+        len(stores) != 1
+        or not _can_register(module, stores[0])
+        or is_class_attribute(family, node.attr)
+    ):
         return None
-    if is_class_attribute(family, name):
-        return None
-    uses = _uses(program, family, name)
+    uses = _uses(program, family, node.attr)
     if uses is None or not all(_suits_buffer(group, together) for group in uses):
         return None
-    store = made[0]
-    statement = module.statement(store.node)
-    assert isinstance(statement, ast.Assign) and isinstance(store.node, ast.Attribute)
-    value = program.run(module, store.method.node).values[statement.value]
-    if "requires_grad" in module.source.segment(store.method.node):
-        return None
-    return Buffer(
-        statement, store.node, not value.integral and not all(map(_takes_models_dtype, uses))
-    )
+    target, statement = stores[0].node, module.statement(stores[0].node)
+    assert isinstance(statement, ast.Assign) and isinstance(target, ast.Attribute)
+    value = program.run(module, stores[0].method.node).values[statement.value]
+    return Buffer(statement, target, not (value.integral or all(map(_takes_models_dtype, uses))))
 
 
 def _is_update(store: Store) -> bool:
@@ -81,6 +70,8 @@ def _can_register(module: Module, store: Store) -> bool:
     function = store.method.node
     if store.method.owner.module is not module or function.name != "__init__":
         return False
+    if "requires_grad" in module.source.segment(function):
+        return False  # A moved buffer is no longer a leaf.
     statement = module.parent(store.node)
     if not isinstance(statement, ast.Assign) or len(statement.targets) > 1:
         return False
@@ -113,24 +104,19 @@ def _uses(program: Program, family: list[Class], name: str) -> list[Group] | Non
         for function, user in readers.items()
         if function.name != "__init__"
         for group in groups(program.run(user, function))
-        if any(getattr(site.node, "attr", "") == name for site in group.sites)
+        if any(last_name(site.node) == name for site in group.sites)
     ]
 
 
 def _suits_buffer(group: Group, together: set[str]) -> bool:
     """Whether this use still works, and gives the same, with the attribute on the GPU."""
-    if any(getattr(site.node, "attr", "") not in together for site in group.sites):
+    if any(last_name(site.node) not in together for site in group.sites):
         return False  # It is combined with tensors that would stay on the CPU.
     return Fate.HOST not in group.fates and (group.raises or group.fates <= {Fate.MOVED})
 
 
 def _takes_models_dtype(group: Group) -> bool:
-    """Whether a use needs the tensor in the dtype of what it meets."""
+    """Whether a use needs the tensor in the dtype of the input, which is that of the model."""
     meetings = [meeting for meeting in group.meetings if meeting.contact is not Contact.SCALAR]
-    casts = (
-        part
-        for meeting in meetings
-        for part in ast.walk(meeting.operand.node)
-        if isinstance(part, ast.expr) and names_dtype(meeting.frame.module, part)
-    )
-    return bool(meetings) and all(meeting.one_dtype for meeting in meetings) and not any(casts)
+    own_dtype = any(re.search(_CASTS, m.frame.text(m.frame.function)) for m in meetings)
+    return bool(meetings) and all(meeting.one_dtype for meeting in meetings) and not own_dtype

@@ -91,24 +91,18 @@ def _tensor_sources(module: Module) -> Iterator[str]:
 
 
 def _members(cls: Class) -> Iterator[str]:
-    placing = placers(cls.module)
-    yield from (
-        name
-        for name, method in cls.methods.items()
-        if method.node in placing and name != "__init__"
-    )
+    for name, method in cls.methods.items():
+        if method.node in placers(cls.module) and name != "__init__":
+            yield name
     for name, stores in cls.stores.items():
-        for store in stores:
-            if (
-                store.value
-                and not isinstance(store.value, ast.Constant)
-                and _may_be_tensor(cls.module, store.value)
-            ):
-                yield name
+        if any(_may_be_tensor(cls.module, store.value) for store in stores):
+            yield name
 
 
-def _may_be_tensor(module: Module, value: ast.expr) -> bool:
+def _may_be_tensor(module: Module, value: ast.expr | None) -> bool:
     """Whether an attribute's value is computed, and is neither a layer nor a parameter."""
+    if value is None or isinstance(value, ast.Constant):
+        return False
     if isinstance(value, ast.Name):
         return any(not d or not isinstance(d.node, ast.arg) for d in module.reaching(value))
     callee = last_name(value.func) if isinstance(value, ast.Call) else ""

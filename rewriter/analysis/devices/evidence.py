@@ -6,7 +6,7 @@ import ast
 import re
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 from rewriter.analysis.devices import operators
 from rewriter.analysis.devices.control import accompanies, position, still_holds
@@ -47,6 +47,17 @@ def root_of(node: ast.expr) -> ast.Name | None:
     return node
 
 
+@dataclass(frozen=True)
+class _Uses:
+    """All reads of one reference in a function, by what they show."""
+
+    shown: dict[ast.expr, Kind] = field(default_factory=dict)  # The kind that each needs.
+    operands: list[ast.expr] = field(default_factory=list)
+    tests: list[ast.expr] = field(default_factory=list)  # For None, or for a type.
+    varies: bool = False  # The code tests its type, so it has more than one.
+    has_other_fields: bool = False
+
+
 class Evidence:
     """How one function uses each of its references."""
 
@@ -58,7 +69,7 @@ class Evidence:
     ) -> None:
         self._module, self._function, self._passed_as = module, function, passed_as
         self._reads: dict[str, list[ast.expr]] = defaultdict(list)
-        self._shown: dict[ast.expr, Kind] = {}
+        self._uses: dict[str, _Uses] = {}
         for node in ast.walk(function) if isinstance(function, FunctionNode) else ():
             if isinstance(node, ast.Name | ast.Attribute | ast.Subscript) and root_of(node):
                 self._reads[_spelling(node)].append(node)
@@ -68,31 +79,25 @@ class Evidence:
         root, is_open = root_of(node), value.is_tensor or value.kind is Kind.UNKNOWN
         if root is None or not is_open or (value.kind is Kind.TENSOR and value.sure):
             return value
-        reads = self._reads[_spelling(node)]
-        if value.kind is Kind.UNKNOWN and any(map(self._has_other_field, reads)):
+        uses = self._uses_of(_spelling(node))
+        if value.kind is Kind.UNKNOWN and uses.has_other_fields:
             return value  # A configuration can have a `dtype`, and a batch a `to`.
         version, at = self._version(root, at), at or node
-        tests = [read for read in reads if self._is_tested(read)]
-        varies = any(not isinstance(self._module.parent(test), ast.Compare) for test in tests)
+        sources, shown = set(definitions(version)), uses.shown
+        if not uses.varies and self._is_tensor_or_none(uses, version):
+            shown = dict.fromkeys(uses.operands, Kind.ARRAY) | shown
         kinds, sure = {value.kind}, value.is_tensor and value.sure
-        for read in reads:
-            shown = self._shown_by(read)
-            if (
-                isinstance(self._module.parent(read), ast.BinOp)
-                and not varies
-                and self._is_tensor_or_none(reads, version)
-            ):
-                shown = max(shown, Kind.ARRAY)
-            if shown is Kind.UNKNOWN:
+        for read, kind in shown.items():
+            if sure and kind in kinds:
                 continue
             seen = self._module.version(root_of(read) or root)
             # A test in between may replace the value, and TorchScript narrows it only after one.
-            early = any(position(at) < position(test) < position(read) for test in tests)
+            early = any(position(at) < position(test) < position(read) for test in uses.tests)
             certain = (
                 not early and still_holds(version, seen) and accompanies(self._module, read, at)
             )
-            if certain or (not varies and set(definitions(version)) <= set(definitions(seen))):
-                kinds.add(shown)
+            if certain or (not uses.varies and sources <= set(definitions(seen))):
+                kinds.add(kind)
                 sure = sure or certain
         if Kind.NUMPY in kinds and Kind.TENSOR not in kinds:
             return NUMPY
@@ -126,25 +131,32 @@ class Evidence:
                 break
         return value.kind if value.is_tensor and value.sure else Kind.UNKNOWN
 
-    def _is_tensor_or_none(self, reads: list[ast.expr], version: Version) -> bool:
-        """Whether each binding of a name is somewhere used as a tensor, or is the result of a call.
+    def _uses_of(self, spelling: str) -> _Uses:
+        if spelling not in self._uses:
+            self._uses[spelling] = _Uses()  # A recursive function shows nothing of itself.
+            reads, parent = self._reads[spelling], self._module.parent
+            kinds = {read: self._kind_needed(read) for read in reads}
+            tests = list(filter(self._is_tested, reads))
+            self._uses[spelling] = _Uses(
+                shown={read: kind for read, kind in kinds.items() if kind is not Kind.UNKNOWN},
+                operands=[read for read in reads if isinstance(parent(read), ast.BinOp)],
+                tests=tests,
+                varies=any(not isinstance(parent(test), ast.Compare) for test in tests),
+                has_other_fields=any(map(self._has_other_field, reads)),
+            )
+        return self._uses[spelling]
+
+    def _is_tensor_or_none(self, uses: _Uses, version: Version) -> bool:
+        """Whether a name is somewhere used as a tensor, and is otherwise bound only by calls.
 
         An operand of arithmetic is not None, so such a name then holds a tensor.
         """
-        shown = {
-            self._module.version(r)
-            for r in reads
-            if isinstance(r, ast.Name) and self._shown_by(r) >= Kind.ARRAY
-        }
-        return version is not None and all(
-            source in shown
-            or (
-                source
-                and isinstance(source.assigned, ast.Call)
-                and shown & set(definitions(version))
-            )
-            for source in definitions(version)
-        )
+        names = (read for read, kind in uses.shown.items() if kind >= Kind.ARRAY)
+        shown = {self._module.version(read) for read in names if isinstance(read, ast.Name)}
+        sources = definitions(version)
+        others = [source for source in sources if source not in shown]
+        is_computed = all(source and isinstance(source.assigned, ast.Call) for source in others)
+        return version is not None and len(others) < len(sources) and is_computed
 
     def _version(self, name: ast.Name, at: ast.AST | None) -> Version:
         scope = self._module.scope(name)
@@ -179,12 +191,6 @@ class Evidence:
             case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name)) as call:
                 return name in _TYPE_TESTS and read in call.args
         return False
-
-    def _shown_by(self, read: ast.expr) -> Kind:
-        if read not in self._shown:
-            self._shown[read] = Kind.UNKNOWN  # A recursive function shows nothing of itself.
-            self._shown[read] = self._kind_needed(read)
-        return self._shown[read]
 
     def _kind_needed(self, node: ast.expr) -> Kind:
         """The kind that an expression must have for the code around it to work."""

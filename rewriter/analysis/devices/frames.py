@@ -385,8 +385,12 @@ class Frame:
             return container(item for value in values for item in value.items)
         is_matmul = isinstance(getattr(node, "op", None), ast.MatMult)
         result = self.trace.combine(self, node, operands, in_place=in_place, one_dtype=is_matmul)
+        unknown = join(value for value in values if value.kind is Kind.UNKNOWN)
+        if result and result.rank == 0 and not result.off_cpu and unknown.homes and not in_place:
+            # A 0-dim CPU tensor takes on the dims and the device of whatever the other is.
+            return Value(Kind.TENSOR, unknown.homes, sure=False, element=True)
         if result:
             return replace(result, rank=None) if is_matmul else result
         if Kind.UNKNOWN not in kinds or Kind.NUMPY in kinds:
             return NUMPY if Kind.NUMPY in kinds else PLAIN
-        return join(value for value in values if value.kind is Kind.UNKNOWN)
+        return unknown

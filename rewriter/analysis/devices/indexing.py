@@ -95,4 +95,4 @@ def _selected(base: Value, parts: list[Operand], arrays: list[Operand]) -> Value
         return replace(base, element=not (kept or added or dots))
     dropped = len(parts) - kept - added - dots
     rank = base.rank + added - dropped
-    return replace(base, rank=rank if rank >= 0 else None)
+    return replace(base, rank=rank if rank >= 0 else None, element=rank < 0)
