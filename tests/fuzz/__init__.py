@@ -1,0 +1,1 @@
+"""Random loop programs, each run against its rewrite with the verifier switched off."""
