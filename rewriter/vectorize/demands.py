@@ -9,8 +9,8 @@ from torch import fx
 
 from rewriter.analysis import torch_api
 from rewriter.analysis.facts import families
+from rewriter.analysis.facts.arithmetic import INTEGER_OPERATORS
 from rewriter.analysis.facts.fact import Fact, Kind, Shape
-from rewriter.analysis.facts.operators import INTEGER_OPERATORS
 from rewriter.analysis.facts.shapes import WHOLE
 from rewriter.vectorize import graph as g
 from rewriter.vectorize import hints

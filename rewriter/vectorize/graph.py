@@ -17,6 +17,7 @@ from torch import fx
 
 from rewriter.analysis.facts.fact import Fact, Kind
 from rewriter.analysis.facts.sizes import ONE, ZERO, Size
+from rewriter.vectorize.refusal import quote
 
 COUNTER = "counter"  # (): which trip of its axis this is, from 0.
 LOAD = "load"  # (tensor, indices)
@@ -105,6 +106,21 @@ class Info:
 def info(node: fx.Node) -> Info:
     found: Info = node.meta["info"]
     return found
+
+
+def varies(size: Size) -> bool:
+    """Whether a size has a counter in it."""
+    return any(str(atom).startswith("#") for atom in size.atoms())
+
+
+def varying(path: Path) -> Path:
+    """The tests that differ from trip to trip. The others are options."""
+    return tuple(test for test in path if info(test.node).axes)
+
+
+def shown(node: fx.Node) -> str:
+    """The user's code for a node, to quote in a reason."""
+    return quote(info(node).syntax)
 
 
 def add(

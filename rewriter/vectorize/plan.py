@@ -175,8 +175,10 @@ def _suggests_tensor(
     return computed and (
         len(g.indices(access)) > 1
         or any(g.operation(n) == g.STORE for n in accesses)
-        or len({g.operand(n) for n in accesses}) > 1
-        and not any(g.operation(n) == g.SUM_OVER for n in asked)
+        or (
+            len({g.operand(n) for n in accesses}) > 1
+            and not any(g.operation(n) == g.SUM_OVER for n in asked)
+        )
     )
 
 
@@ -196,8 +198,7 @@ def _assume_likely_ranks(record: Recorder, asked: dict[fx.Node, demands.Demand])
         )
         if (
             found is None
-            or not found.checked
-            and not site.bold
+            or (not found.checked and not site.bold)
             or record.fact(node).shape.rank is not None
         ):
             continue

@@ -21,6 +21,7 @@ class Retrace(Exception):
 class Operand:
     """A free variable of the loop: a name, an attribute or an item of a container."""
 
+    text: str  # As code at the loop spells it.
     syntax: ast.expr
     declared: Fact  # What the source shows before the loop is entered.
     kind: Kind  # What the rewrite takes it to be.
@@ -31,6 +32,17 @@ class Operand:
     integers: bool = False  # Its elements go into an index with no cast, so they are integers.
     converted: bool = False  # It may be a numpy array, so the rewrite makes a tensor of it.
     tied_device: str = ""  # Where it is, should it be a tensor.
+
+    @property
+    def may_be_a_list(self) -> bool:
+        """Whether it is taken for a tensor on the strength of a check alone."""
+        return self.checked and self.kind == Kind.TENSOR and not self.declared.within(Kind.SHAPED)
+
+    @property
+    def may_be_an_empty_vector(self) -> bool:
+        """`torch.tensor([])` often stands for a table with no rows, and has too few dims for one."""
+        shape = self.declared.shape
+        return self.rank is None and bool(self.kind & Kind.SHAPED and shape.rest) and len(shape.dims) < 2
 
 
 @dataclass
@@ -81,7 +93,7 @@ class Site:
             )
             if text != ast.unparse(node) and not fact.layer:  # Two children share only their class.
                 fact = self.symbols.loosened(fact)
-            self.operands[text] = Operand(node, fact, fact.kind)
+            self.operands[text] = Operand(text, node, fact, fact.kind)
         found = self.operands[text]
         return text, self.symbols.settled(replace(found.declared, kind=found.kind))
 
@@ -99,7 +111,7 @@ class Site:
     def setting(self, test: ast.expr) -> tuple[str, Fact]:
         """A test that does not vary and is taken whole, as a bool."""
         text, fact = ast.unparse(test), Fact(Kind.BOOL)
-        self.operands.setdefault(text, Operand(test, fact, fact.kind))
+        self.operands.setdefault(text, Operand(text, test, fact, fact.kind))
         written = self.module.source.segment(test)
         return (written if len(written.splitlines()) == 1 else text), fact
 

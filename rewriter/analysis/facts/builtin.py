@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from rewriter.analysis import torch_api
 from rewriter.analysis.facts import families, operators, shapes
+from rewriter.analysis.facts.call import Call
 from rewriter.analysis.facts.fact import Fact, Kind, Layer, Symbols
 from rewriter.analysis.facts.sizes import Size, combine
 
@@ -93,7 +94,7 @@ def call(dotted: str, arguments: Sequence[Fact], symbols: Symbols) -> Fact | Non
         case "bool", _:
             return Fact(Kind.BOOL)
         case "abs", [value] if value.is_tensor:
-            return operators.apply(operators.Call("abs", arguments, {}, symbols))
+            return operators.apply(Call("abs", arguments, {}, symbols))
         case "abs", [value] if value.is_number:
             return replace(symbols.unknown(value.kind), value=symbols.size())
         case "min" | "max", [_, _, *_]:

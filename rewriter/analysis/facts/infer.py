@@ -8,9 +8,10 @@ from functools import cached_property
 
 from rewriter.analysis import calls
 from rewriter.analysis.classes import Class, method_of, owner_of_self
-from rewriter.analysis.facts import builtin, families, operators, shapes
+from rewriter.analysis.facts import arithmetic, builtin, families, operators, shapes
 from rewriter.analysis.facts.annotations import annotated
 from rewriter.analysis.facts.attributes import constructed_values
+from rewriter.analysis.facts.call import Call
 from rewriter.analysis.facts.evidence import Evidence, key_of
 from rewriter.analysis.facts.fact import Fact, Kind, Layer, Symbols
 from rewriter.analysis.facts.lists import additions
@@ -170,10 +171,10 @@ class Facts:
         return self.of(node)
 
     def _operator(self, op: ast.AST, *operands: ast.expr) -> Fact:
-        if type(op) not in operators.OPERATORS:
+        if type(op) not in arithmetic.OPERATORS:
             return self.symbols.unknown()
-        name, _ = operators.OPERATORS[type(op)]
-        return operators.arithmetic(name, [self.of(node) for node in operands], self.symbols)
+        name, _ = arithmetic.OPERATORS[type(op)]
+        return arithmetic.result(name, [self.of(node) for node in operands], self.symbols)
 
     def _name(self, node: ast.Name) -> Fact:
         owner = self.module.scope(node).owner(node.id)
@@ -311,13 +312,26 @@ class Facts:
 
     def _attribute(self, node: ast.Attribute) -> Fact:
         if owner := owner_of_self(self.module, node.value):
-            return self.member(owner, node.attr)
+            return self._set_here(owner, node) or self.member(owner, node.attr)
         base = self.of(node.value)
         if base.layer and base.layer.name and node.attr == "weight":
             return self.symbols.unknown(Kind.TENSOR | Kind.NONE)
         kinds = {"dtype": Kind.DTYPE | Kind.OTHER, "shape": Kind.LIST}
         found = operators.attribute(base, node.attr, self.symbols)
         return found or self.symbols.unknown(kinds.get(node.attr, Kind.ANY))
+
+    def _set_here(self, owner: Class, read: ast.Attribute) -> Fact | None:
+        """An attribute that only this method sets, read further down in it."""
+        stores = [store for entry in owner.lineage for store in entry.stores.get(read.attr, [])]
+        if len(stores) != 1 or stores[0].value is None or not isinstance(self._frame, FunctionNode):
+            return None
+        statement = (
+            self.module.parent(stores[0].node) if stores[0].method.node is self._frame else None
+        )
+        if statement not in self._frame.body or stores[0].value.lineno >= read.lineno:
+            return None
+        fact = self.of(stores[0].value)
+        return replace(fact, fresh=False) if fact.within(Kind.NUMBER) else None
 
     def member(self, owner: Class, name: str) -> Fact:
         """An attribute has the type and rank that `__init__` gave it, but any value and size."""
@@ -351,7 +365,7 @@ class Facts:
             return builtin.with_hidden_arguments(name, receiver, symbols)
         if name:
             given = [receiver, *arguments] if receiver else arguments
-            found = operators.apply(operators.Call(name, given, keywords, symbols))
+            found = operators.apply(Call(name, given, keywords, symbols))
             return found or builtin.torch_layer(name, arguments, keywords, symbols)
         if dotted.startswith(("builtins.", "math.", "numpy.")):
             return builtin.call(dotted, arguments, symbols)

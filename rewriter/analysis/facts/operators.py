@@ -1,78 +1,24 @@
-"""What torch's operators and Python's arithmetic give, from what is known of their operands."""
+"""What torch's operators give, from what is known of their operands."""
 
 from __future__ import annotations
 
-import ast
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from rewriter.analysis import torch_api
-from rewriter.analysis.facts import families, shapes
+from rewriter.analysis.facts import factories, families, shapes
+from rewriter.analysis.facts.call import Call, device_named
 from rewriter.analysis.facts.fact import Fact, Kind, Layer, Shape, Symbols
-from rewriter.analysis.facts.sizes import Size, combine, product
+from rewriter.analysis.facts.sizes import Size, product
 
-# Python's operators: torch's name for each, and its symbol.
-OPERATORS: dict[type[ast.AST], tuple[str, str]] = {
-    ast.Add: ("add", "+"),
-    ast.Sub: ("sub", "-"),
-    ast.Mult: ("mul", "*"),
-    ast.Div: ("div", "/"),
-    ast.FloorDiv: ("floor_divide", "//"),
-    ast.Mod: ("remainder", "%"),
-    ast.Pow: ("pow", "**"),
-    ast.MatMult: ("matmul", "@"),
-    ast.BitAnd: ("bitwise_and", "&"),
-    ast.BitOr: ("bitwise_or", "|"),
-    ast.BitXor: ("bitwise_xor", "^"),
-    ast.Eq: ("eq", "=="),
-    ast.NotEq: ("ne", "!="),
-    ast.Lt: ("lt", "<"),
-    ast.LtE: ("le", "<="),
-    ast.Gt: ("gt", ">"),
-    ast.GtE: ("ge", ">="),
-    ast.USub: ("neg", "-"),
-    ast.Invert: ("invert", "~"),
-}
-INTEGER_OPERATORS = {"add": "+", "sub": "-", "mul": "*", "floor_divide": "//", "remainder": "%"}
 _DTYPE_ALIASES = torch_api.CASTS.keys() - {"byte", "char"}
 _DTYPES = {*torch_api.CASTS.values(), "complex64", "complex128", "cfloat", "cdouble"}
-
-
-@dataclass(frozen=True)
-class Call:
-    """A function's arguments, or a method's with the receiver first."""
-
-    name: str
-    arguments: Sequence[Fact]
-    keywords: Mapping[str, Fact]
-    symbols: Symbols
-
-    def get(self, position: int | None, *names: str) -> Fact | None:
-        found = [self.keywords[name] for name in names if name in self.keywords]
-        if position is not None:
-            found += self.arguments[position : position + 1]
-        return found[0] if found and found[0].constant is not None else None
-
-    def tensor(self, shape: Shape | None, like: Fact, dtype: str | None = None) -> Fact:
-        """A new tensor, with the dtype and device of `like` unless keywords say otherwise."""
-        dtype, device = dtype or like.dtype, like.device
-        if given := self.get(None, "dtype"):
-            dtype = given.dtype if given.kind == Kind.DTYPE else self.symbols.new("d", given.dtype)
-        if given := self.get(None, "device"):
-            device = _device(given, self.symbols)
-        return Fact(Kind.TENSOR, shape or self.symbols.shape(), dtype, device, fresh=True)
 
 
 def dtype_named(dotted: str) -> Fact | None:
     name = dotted.removeprefix("torch.")
     name = torch_api.CASTS[name] if name in _DTYPE_ALIASES else name
     return Fact(Kind.DTYPE, dtype=name) if dotted.startswith("torch.") and name in _DTYPES else None
-
-
-def _device(fact: Fact, symbols: Symbols) -> str:
-    if fact.constant == "cpu":
-        return "cpu"
-    return fact.device or symbols.new("v")
 
 
 def attribute(base: Fact, name: str, symbols: Symbols) -> Fact | None:
@@ -96,62 +42,12 @@ def attribute(base: Fact, name: str, symbols: Symbols) -> Fact | None:
     return None
 
 
-def arithmetic(name: str, operands: Sequence[Fact], symbols: Symbols) -> Fact:
-    """The result of one of Python's operators."""
-    if all(operand.is_number for operand in operands):
-        return _number(name, operands, symbols)
-    if any(operand.is_tensor for operand in operands):
-        # A tensor times a list repeats the list, but no tensor code does that.
-        return apply(Call(name, operands, {}, symbols)) or symbols.unknown(Kind.TENSOR)
-    if name == "add" and all(operand.items is not None for operand in operands):
-        return Fact.sequence([item for operand in operands for item in operand.items or ()])
-    if any(operand.kind == Kind.LIST for operand in operands) and name in ("add", "mul"):
-        return symbols.unknown(Kind.LIST | Kind.ARRAY)
-    numeric = all(operand.numeric or operand.is_number for operand in operands)
-    # The value holds only if the result turns out to be an int, and then the operands were too.
-    value = _integer_value(name, operands) or Size.of(symbols.new("n"))
-    result = replace(symbols.unknown(), value=value, numeric=numeric)
-    return replace(result, dtype=symbols.new("f")) if _floats(name, operands) else result
-
-
-def _floats(name: str, operands: Sequence[Fact]) -> bool:
-    floating = name == "div" or any(operand.is_floating for operand in operands)
-    return floating and name not in families.COMPARISONS
-
-
-def _integer_value(name: str, operands: Sequence[Fact]) -> Size | None:
-    values = [operand.value for operand in operands if operand.value]
-    if len(values) != len(operands):
-        return None
-    if name == "neg":
-        return -values[0]
-    if name == "pow" and values[1].constant == 2:
-        return values[0] * values[0]
-    return combine(INTEGER_OPERATORS[name], values) if name in INTEGER_OPERATORS else None
-
-
-def _number(name: str, operands: Sequence[Fact], symbols: Symbols) -> Fact:
-    if name in families.COMPARISONS:
-        return Fact(Kind.BOOL)
-    if name == "neg" and operands[0].kind == Kind.FLOAT and isinstance(operands[0].constant, float):
-        return Fact.literal(-operands[0].constant)
-    if _floats(name, operands):
-        return Fact(Kind.FLOAT)
-    if name.startswith("bitwise") and all(operand.kind == Kind.BOOL for operand in operands):
-        return Fact(Kind.BOOL)
-    whole = all(operand.within(Kind.INT | Kind.BOOL) for operand in operands)
-    if name == "pow":  # A negative power is a float, and a large one fits no tensor of ints.
-        whole = whole and operands[1].constant in range(4)
-    value = _integer_value(name, operands) or Size.of(symbols.new("n"))
-    return Fact.integer(value) if whole else Fact(Kind.INT | Kind.FLOAT, value=value)
-
-
 def apply(call: Call) -> Fact | None:
     """The result of a torch function or tensor method. None where it is not in the tables."""
     rule = _RULES.get(call.name)
     if call.name in ("max", "min") and (other := call.get(1, "other")) and other.is_tensor:
         rule = _broadcasting
-    usable = call.arguments or rule is _factory
+    usable = call.arguments or rule is factories.made
     return rule(call) if rule and usable and "out" not in call.keywords else None
 
 
@@ -167,62 +63,6 @@ def _floating(fact: Fact, symbols: Symbols) -> str:
         if fact.dtype.startswith(("int", "uint", "bool"))
         else symbols.new("f", fact.dtype)
     )
-
-
-def _factory(call: Call) -> Fact:
-    symbols, name = call.symbols, call.name.removeprefix("new_").removesuffix("_like")
-    like = Fact(Kind.TENSOR, dtype="default", device="default")
-    arguments = list(call.arguments)
-    if name != call.name and arguments:
-        like = arguments.pop(0)
-    if call.name.endswith("_like"):
-        keeps_order = "memory_format" not in call.keywords
-        return replace(call.tensor(like.shape, like), contiguous=like.contiguous and keeps_order)
-    dtype = None
-    if name in ("full", "arange", "tensor") and name == call.name:
-        sources = arguments[1:2] if name == "full" else arguments
-        dtype = _dtype_of_numbers(sources, symbols)
-    dtype = "int64" if name in ("randint", "randperm") else dtype
-    made = call.tensor(_factory_shape(name, arguments, call), like, dtype)
-    plain = call.keywords.keys() <= {"dtype", "device", "size", "fill_value", "steps"}
-    return replace(made, contiguous=plain and name != "tensor", fresh=plain)
-
-
-def _dtype_of_numbers(sources: Sequence[Fact], symbols: Symbols) -> str:
-    while any(source.items for source in sources):
-        sources = [item for source in sources for item in source.items or [source]]
-    if sources and all(source.kind == Kind.INT for source in sources):
-        return "int64"
-    if all(source.is_number for source in sources) and any(s.is_floating for s in sources):
-        return "default"
-    return symbols.new("d")
-
-
-def _factory_shape(name: str, arguments: Sequence[Fact], call: Call) -> Shape | None:
-    symbols = call.symbols
-    if name in ("arange", "randperm", "linspace"):
-        size = arguments[0].value if len(arguments) == 1 and arguments[0].kind == Kind.INT else None
-        return Shape((size or symbols.size(),))
-    if name == "eye":
-        return shapes.shape_from([arguments[0], arguments[-1]], symbols) if arguments else None
-    if name == "tensor":
-        return _nested_shape(arguments[0]) if arguments else None
-    sizes = {"full": arguments[:1], "randint": arguments[1:][-1:]}.get(name, arguments)
-    sizes = [call.keywords["size"]] if "size" in call.keywords else sizes
-    return shapes.shape_from(sizes, symbols) if sizes else None
-
-
-def _nested_shape(data: Fact) -> Shape | None:
-    if data.is_number or data.within(Kind.SHAPED):
-        return data.shape
-    inner = _nested_shape(data.items[0]) if data.items else None
-    return Shape((data.shape.dims[0], *inner.dims)) if inner and not inner.rest else None
-
-
-def _from_data(call: Call) -> Fact:
-    data = call.arguments[0]
-    made = call.tensor(_nested_shape(data), call.symbols.unknown())
-    return replace(made, fresh=False, device="cpu" if call.name == "from_numpy" else made.device)
 
 
 def _unary(call: Call) -> Fact:
@@ -297,9 +137,9 @@ def _cast(call: Call) -> Fact:
                 known = target.within(Kind.DTYPE) or target.is_tensor
                 dtype = target.dtype if known else symbols.new("d")
             if target.kind != Kind.DTYPE:
-                device = _device(target, symbols)
+                device = device_named(target, symbols)
         if target_device := call.get(None, "device"):
-            device = _device(target_device, symbols)
+            device = device_named(target_device, symbols)
     contiguous = name == "contiguous" or (
         source.contiguous and "memory_format" not in call.keywords
     )
@@ -501,16 +341,9 @@ def layer_output(layer: Layer, source: Fact, symbols: Symbols) -> Fact | None:
     return None
 
 
-_FACTORIES = {
-    *torch_api.SIZED_FACTORIES,
-    *torch_api.LIKE_FACTORIES,
-    *torch_api.NEW_FACTORIES,
-    *torch_api.RANDOM_FACTORIES - {"normal"},
-    *("arange", "eye", "linspace", "tensor"),
-}
 _RULES: dict[str, Callable[[Call], Fact | None]] = {
-    **dict.fromkeys(_FACTORIES, _factory),
-    **dict.fromkeys(("as_tensor", "from_numpy"), _from_data),
+    **dict.fromkeys(factories.NAMES, factories.made),
+    **dict.fromkeys(("as_tensor", "from_numpy"), factories.from_data),
     **dict.fromkeys(families.UNARY, _unary),
     **dict.fromkeys(families.BROADCASTING, _broadcasting),
     **dict.fromkeys((*torch_api.CASTS, *families.COPIES, *families.MOVES), _cast),

@@ -27,7 +27,7 @@ from rewriter.vectorize.batch.layout import (
     permuted,
     tidy,
 )
-from rewriter.vectorize.graph import Axis, info
+from rewriter.vectorize.graph import Axis, info, shown
 from rewriter.vectorize.refusal import NeedsFacts, Refusal, quote
 
 
@@ -84,9 +84,7 @@ def plan(batcher: Batcher, node: fx.Node, slices: bool = True) -> Access:
     _place_tensors(batcher, node, access, labels, tensors)
     access.layout = tidy([label for group in labels for label in group])
     if access.layout.count(REST) > 1:
-        raise Refusal(
-            f"the rank of an index in {quote(info(node).syntax)} is not known", info(node).syntax
-        )
+        raise Refusal(f"the rank of an index in {shown(node)} is not known")
     return access
 
 
@@ -256,7 +254,7 @@ def _place_tensors(
     if not tensors:
         return
     if any(REST in group for group in labels[:-1]) and ... not in access.indices:
-        raise NeedsFacts(f"{quote(info(node).syntax)} has an index that may pick several items")
+        raise NeedsFacts(f"{shown(node)} has an index that may pick several items")
     values, shape = broadcast(batcher, node, list(tensors.values()))
     access.gathered = list(tensors)
     for position, value in zip(tensors, values, strict=True):
@@ -264,7 +262,7 @@ def _place_tensors(
     first, last = min(tensors), max(tensors)
     apart = any(labels[position] for position in range(first, last))
     if (apart and shape.rank != 0) or shape.padded:
-        raise NeedsFacts(f"the rank of an index in {quote(info(node).syntax)} is not known")
+        raise NeedsFacts(f"the rank of an index in {shown(node)} is not known")
     labels.insert(0 if apart else first, list(shape.layout))
 
 

@@ -25,9 +25,9 @@ from rewriter.vectorize.batch.layout import (
     own_dims,
 )
 from rewriter.vectorize.batch.promotion import dtype_source
-from rewriter.vectorize.graph import Axis, Style, info
+from rewriter.vectorize.graph import Axis, Style, info, shown
 from rewriter.vectorize.memory import is_too_large_to_sum
-from rewriter.vectorize.refusal import NeedsFacts, Refusal, quote
+from rewriter.vectorize.refusal import NeedsFacts, Refusal
 from rewriter.vectorize.render import render_operand
 
 _SUMS_IN_PLACE = ("float32", "float64", "int64")
@@ -38,14 +38,12 @@ def summed(
 ) -> Value:
     code = batcher.code
     if is_too_large_to_sum(batcher.record, source):
-        reason = (
-            f"summing {quote(info(source).syntax)} for all trips at once would take too much memory"
-        )
+        reason = f"summing {shown(source)} for all trips at once would take too much memory"
         raise Refusal(reason, info(source).syntax)
     if not value.axes and value.fact.is_number:
         return value.with_code(_times_trips(batcher, source, value, axes))
     if not value.fact.is_tensor and not value.axes:
-        raise NeedsFacts(f"the type of {quote(info(source).syntax)} is not known")
+        raise NeedsFacts(f"the type of {shown(source)} is not known")
     if not set(axes) <= set(value.axes):
         value = expanded(code, value, [*axes, *(axis for axis in value.axes if axis not in axes)])
     dims = sorted(axis_dim(value, axis) for axis in axes)
@@ -103,18 +101,14 @@ def _dtype_keyword(batcher: Batcher, node: fx.Node, value: Value) -> dict[str, A
     ):
         dtypes = (code.attribute(tensor, "dtype") for tensor in (first.code, plain))
         return {"dtype": code.function("torch.promote_types", *dtypes)}
-    raise Refusal(
-        f"the dtype in which {quote(info(node).syntax)} adds up is not known", info(node).syntax
-    )
+    raise Refusal(f"the dtype in which {shown(node)} adds up is not known")
 
 
 def sum_over(batcher: Batcher, node: fx.Node) -> Value:
     source, over, tests = g.operand(node), info(node).over, info(node).tests
     level, axes = batcher, list(over)
     if any(map(batcher.is_selected, over)):
-        raise Refusal(
-            "it sums under a condition that also covers other statements", info(node).syntax
-        )
+        raise Refusal("it sums under a condition that also covers other statements")
     _allow_for_no_items(batcher, node)
     start = batcher.value(g.operand(node, 1))
     if (
@@ -139,9 +133,7 @@ def sum_over(batcher: Batcher, node: fx.Node) -> Value:
     total = summed(level, source, value, axes, **_dtype_keyword(batcher, node, value))
     if value.fact.is_number and value.axes and not total.axes:
         if batcher.fact(node).kind not in (Kind.INT, Kind.FLOAT):
-            raise Refusal(
-                f"{quote(info(source).syntax)} may be an int or a float", info(source).syntax
-            )
+            raise Refusal(f"{shown(source)} may be an int or a float", info(source).syntax)
         total = total.with_code(batcher.code.method("item", total.code))
     return batcher.result(node, total.code, total)
 
@@ -161,9 +153,7 @@ def _allow_for_no_items(batcher: Batcher, node: fx.Node) -> None:
     if term.is_number and start.is_number:
         same = start.kind == Kind.FLOAT or term.kind != Kind.FLOAT or bool(info(node).axes)
     if not same and info(node).tests:
-        raise Refusal(
-            "the type of the total depends on whether any trip adds to it", info(node).syntax
-        )
+        raise Refusal("the type of the total depends on whether any trip adds to it")
     if not same or (term.is_tensor and term.shape.rank != 0):
         batcher.site.needs_trips.update(info(node).over)
 
@@ -177,7 +167,7 @@ def _masked(batcher: Batcher, source: fx.Node, tests: tuple[g.Test, ...]) -> Val
         return mask
     if not value.axes or not set(mask.axes) <= set(value.axes):
         raise conditions.Harmful(
-            f"{quote(info(source).syntax)} is added on some trips only", info(source).syntax
+            f"{shown(source)} is added on some trips only", info(source).syntax
         )
     skipped = aligned(
         code,
@@ -192,9 +182,7 @@ def running_sum(batcher: Batcher, node: fx.Node) -> Value:
     (axis,), code = info(node).over, batcher.code
     value = batcher.operand(g.operand(node))
     if batcher.is_selected(axis) or axis not in value.axes:
-        raise Refusal(
-            f"{quote(info(node).syntax)} needs its value from the previous trip", info(node).syntax
-        )
+        raise Refusal(f"{shown(node)} needs its value from the previous trip")
     dim, keywords = axis_dim(value, axis), _dtype_keyword(batcher, node, value)
     terms = code.method("flip", value.code, dim) if axis.backwards else value.code
     total = code.method("cumsum", terms, dim, **keywords)
@@ -211,13 +199,11 @@ def stack_over(batcher: Batcher, node: fx.Node) -> Value:
     code, over, how = batcher.code, info(node).over, info(node).spelling
     fact = batcher.fact(node)
     if any(map(batcher.is_selected, over)):
-        raise Refusal("the list gets an item only on some trips", info(node).syntax)
+        raise Refusal("the list gets an item only on some trips")
     near = "default" if how == "tensor" and "device" not in node.kwargs else ""
     value = batcher.value(g.operand(node), near)
     if not set(over) <= set(value.axes):
-        raise Refusal(
-            "the list repeats its items, which `repeat` or `expand` says better", info(node).syntax
-        )
+        raise Refusal("the list repeats its items, which `repeat` or `expand` says better")
     outer = [axis for axis in value.axes if axis not in over]
     if outer:
         batcher.site.needs_trips.update(axis for axis in info(node).loops)

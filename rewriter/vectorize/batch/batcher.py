@@ -17,7 +17,7 @@ from rewriter.vectorize.batch.places import Places
 from rewriter.vectorize.demands import Demand
 from rewriter.vectorize.gradients import is_used_wherever_made
 from rewriter.vectorize.graph import Axis, Path, Test, info
-from rewriter.vectorize.refusal import NeedsFacts, quote
+from rewriter.vectorize.refusal import NeedsFacts, Refusal, quote
 from rewriter.vectorize.trace.recorder import Recorder
 from rewriter.vectorize.trace.references import is_number_list
 
@@ -80,14 +80,16 @@ class Batcher:
         code.path, code.syntax = path, info(node).syntax
         try:
             yield
+        except Refusal as refusal:
+            refusal.at = refusal.at or info(node).syntax
+            raise
         finally:
             code.path, code.syntax = before
 
     def _by_rule(self, node: fx.Node) -> Value:
         try:
             return self.rule_for(self, node)(self, node)
-        except NeedsFacts as error:
-            error.at = error.at or info(node).syntax
+        except NeedsFacts:
             if found := self.fallback(self, node):
                 return found
             raise

@@ -14,8 +14,8 @@ from rewriter.vectorize import hints
 from rewriter.vectorize.batch.batcher import Batcher
 from rewriter.vectorize.batch.layout import ITEM, REST, Layout, Value, aligned, axes_in
 from rewriter.vectorize.demands import ELEMENTWISE
-from rewriter.vectorize.graph import info
-from rewriter.vectorize.refusal import NeedsFacts, quote
+from rewriter.vectorize.graph import shown
+from rewriter.vectorize.refusal import NeedsFacts
 
 
 def is_unknown(value: Value) -> bool:
@@ -102,7 +102,7 @@ def _covering_layout(batcher: Batcher, node: fx.Node, values: Sequence[Value]) -
     if layout is None or not covers or demand.rank_matters:
         for source in node.all_input_nodes:
             _pick_a_type(batcher, source)
-        raise NeedsFacts(f"the ranks of the operands of {quote(info(node).syntax)} are not known")
+        raise NeedsFacts(f"the ranks of the operands of {shown(node)} are not known")
     axes = [label for label in layout if label not in (ITEM, REST)]
     for source in node.all_input_nodes:
         for text in batcher.record.unknown_operands(source):

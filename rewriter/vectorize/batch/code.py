@@ -81,8 +81,8 @@ class Code:
             else base
         )
 
-    def store(self, base: fx.Node, indices: Sequence[Any], symbol: str, value: Any) -> None:
-        self._effect(g.STORE, Info(Style.STATEMENT, symbol), [base, trimmed(indices), value])
+    def store(self, base: fx.Node, indices: Sequence[Any], symbol: str, value: Any) -> fx.Node:
+        return self._effect(g.STORE, Info(Style.STATEMENT, symbol), [base, trimmed(indices), value])
 
     def command(self, name: str, *arguments: Any, **keywords: Any) -> None:
         """A call of an in-place method, as a statement."""
@@ -97,10 +97,11 @@ class Code:
         details: Info,
         arguments: Sequence[Any],
         keywords: Mapping[str, Any] | None = None,
-    ) -> None:
+    ) -> fx.Node:
         details.syntax, details.path = self.syntax, self.path
-        changed = written(g.add(self.graph, target, details, arguments, keywords))
-        self._made = {key: node for key, node in self._made.items() if not reads(node, changed)}
+        effect = g.add(self.graph, target, details, arguments, keywords)
+        self._made = {k: node for k, node in self._made.items() if not reads(node, written(effect))}
+        return effect
 
 
 def is_effect(node: fx.Node) -> bool:

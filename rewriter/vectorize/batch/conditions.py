@@ -13,7 +13,7 @@ from rewriter.vectorize import gradients
 from rewriter.vectorize import graph as g
 from rewriter.vectorize.batch.batcher import Batcher
 from rewriter.vectorize.batch.layout import Value, aligned, leading
-from rewriter.vectorize.graph import Axis, Path, Style, Test, info
+from rewriter.vectorize.graph import Axis, Path, Style, Test, info, shown
 from rewriter.vectorize.refusal import Refusal, quote
 
 
@@ -55,7 +55,7 @@ def require_harmless(batcher: Batcher, node: fx.Node, *tests: Test) -> None:
             and _may_raise(batcher, source)
         ):
             raise Harmful(
-                f"{quote(info(source).syntax)} could fail on the trips that skip it",
+                f"{shown(source)} could fail on the trips that skip it",
                 info(source).syntax,
             )
     if tests and (leak := gradients.leak(batcher.record, node)):

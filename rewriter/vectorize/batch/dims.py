@@ -21,9 +21,9 @@ from rewriter.vectorize.batch.layout import (
     own_dims,
     permuted,
 )
-from rewriter.vectorize.graph import info
+from rewriter.vectorize.graph import shown
 from rewriter.vectorize.memory import shrinks_growth
-from rewriter.vectorize.refusal import NeedsFacts, quote
+from rewriter.vectorize.refusal import NeedsFacts
 
 _ONE_DIM_ONLY = {"argmax", "argmin", "prod", "any", "all", "norm", "linalg.norm"}
 _DIM_NAMES = ("dim", "dims", "axis")
@@ -37,7 +37,7 @@ def _source(batcher: Batcher, node: fx.Node) -> Value:
         or not value.fact.is_tensor
         or shrinks_growth(batcher.record, node)
     ):
-        raise NeedsFacts(f"{quote(info(node).syntax)} cannot be broadcast as it stands")
+        raise NeedsFacts(f"{shown(node)} cannot be broadcast as it stands")
     return leading(batcher.code, value) if value.rank is None else value
 
 
@@ -49,7 +49,7 @@ def _given(node: fx.Node, position: int | None, *names: str) -> Any:
 def _dims(batcher: Batcher, node: fx.Node, given: Any) -> list[int]:
     dims = shapes.constants(shapes.listed([batcher.fact(given)]))
     if not dims:
-        raise NeedsFacts(f"the dims in {quote(info(node).syntax)} are not constants")
+        raise NeedsFacts(f"the dims in {shown(node)} are not constants")
     return dims
 
 
@@ -76,7 +76,7 @@ def reduction(batcher: Batcher, node: fx.Node) -> Value:
     value = _source(batcher, node)
     keep = batcher.fact(_given(node, keep_position, "keepdim", "keepdims")).constant
     if keep not in (None, True, False) or isinstance(batcher.fact(given).constant, bool):
-        raise NeedsFacts(f"{quote(info(node).syntax)} cannot be broadcast as it stands")
+        raise NeedsFacts(f"{shown(node)} cannot be broadcast as it stands")
     if given is None:
         return _whole_reduction(batcher, node, value, bool(keep))
     dims = [item_dim(value, dim) for dim in _dims(batcher, node, given)]
@@ -94,7 +94,7 @@ def _whole_reduction(batcher: Batcher, node: fx.Node, value: Value, keep: bool) 
     if keep or (
         value.rank != 1 and (order == "nuc" or (name == "linalg.norm" and order is not None))
     ):
-        raise NeedsFacts(f"{quote(info(node).syntax)} cannot be broadcast as it stands")
+        raise NeedsFacts(f"{shown(node)} cannot be broadcast as it stands")
     if value.rank in (0, None) or (value.rank != 1 and name in _ONE_DIM_ONLY):
         value = batcher.flattened(value, 1)
     dims = _plural([position for position, label in enumerate(value.layout) if label is ITEM])
@@ -111,13 +111,10 @@ def _whole_reduction(batcher: Batcher, node: fx.Node, value: Value, keep: bool) 
 def along_dim(batcher: Batcher, node: fx.Node) -> Value:
     position, default = families.ALONG_DIM[g.operation(node)]
     value, given = _source(batcher, node), _given(node, position, *_DIM_NAMES)
-    if (
-        given is None
-        and default is None
-        or len(node.args) > position + 1
-        and g.operation(node) == "flip"
+    if (given is None and default is None) or (
+        len(node.args) > position + 1 and g.operation(node) == "flip"
     ):
-        raise NeedsFacts(f"{quote(info(node).syntax)} names no single dim")
+        raise NeedsFacts(f"{shown(node)} names no single dim")
     own = [default] if given is None and default is not None else _dims(batcher, node, given)
     dims = [item_dim(value, dim) for dim in own]
     dim = tuple(dims) if isinstance(given, tuple | list) else dims[0]
@@ -128,7 +125,7 @@ def part_of_pair(batcher: Batcher, node: fx.Node) -> Value:
     """`.values` or `[0]` of what `max(dim)` gives."""
     pair = batcher.value(g.operand(node))
     if g.operation(g.operand(node)) not in ("max", "min"):
-        raise NeedsFacts(f"{quote(info(node).syntax)} cannot be broadcast as it stands")
+        raise NeedsFacts(f"{shown(node)} cannot be broadcast as it stands")
     return batcher.result(
         node, batcher.code.like(node, [pair.code, *batcher.fixed(node.args[1:])], {}), pair
     )
@@ -142,7 +139,7 @@ def reshape(batcher: Batcher, node: fx.Node) -> Value:
     if name in ("view", "reshape"):
         sizes = given[0] if len(given) == 1 and isinstance(given[0], tuple | list) else given
         if REST in layout or not all(batcher.fact(size).within(shapes.WHOLE) for size in sizes):
-            raise NeedsFacts(f"the shape in {quote(info(node).syntax)} is not known")
+            raise NeedsFacts(f"the shape in {shown(node)} is not known")
         batcher.site.needs_trips.update(value.axes)  # A size of -1 is ambiguous in an empty tensor.
         shape = [*(axis.size for axis in value.axes), *batcher.fixed(tuple(sizes))]
         return batcher.result(node, code.method("reshape", value.code, *shape), value, layout)
@@ -151,7 +148,7 @@ def reshape(batcher: Batcher, node: fx.Node) -> Value:
         return batcher.result(node, turned, value)
     dims = shapes.constants(shapes.listed([batcher.fact(argument) for argument in given]))
     if dims is None or list(node.kwargs) not in ([], ["dim"], ["start_dim"]):
-        raise NeedsFacts(f"the dims in {quote(info(node).syntax)} are not constants")
+        raise NeedsFacts(f"the dims in {shown(node)} are not constants")
     shift = len(value.axes)
     if name == "permute" and value.rank == len(dims):
         order = [*range(shift), *(dim % len(dims) + shift for dim in dims)]
@@ -161,7 +158,7 @@ def reshape(batcher: Batcher, node: fx.Node) -> Value:
     elif name in ("transpose", "movedim", "flatten") or (name == "squeeze" and dims):
         shifted = [item_dim(value, dim) for dim in dims or [0]]
     else:
-        raise NeedsFacts(f"{quote(info(node).syntax)} cannot be broadcast as it stands")
+        raise NeedsFacts(f"{shown(node)} cannot be broadcast as it stands")
     return batcher.result(node, code.method(name, value.code, *shifted), value, layout)
 
 

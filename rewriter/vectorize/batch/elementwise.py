@@ -16,8 +16,8 @@ from rewriter.vectorize.batch.broadcast import broadcast, gather_operands
 from rewriter.vectorize.batch.layout import Value, aligned
 from rewriter.vectorize.batch.promotion import dtype_source, promoted
 from rewriter.vectorize.demands import KEEP_SHAPE
-from rewriter.vectorize.graph import Style, Test, info
-from rewriter.vectorize.refusal import NeedsFacts, Refusal, quote
+from rewriter.vectorize.graph import Style, Test, info, shown
+from rewriter.vectorize.refusal import NeedsFacts, Refusal
 
 _OPTIONS = Kind.NONE | Kind.OTHER | Kind.DTYPE | Kind.DEVICE
 # These take a number only as a number, never as a tensor of them.
@@ -27,7 +27,7 @@ _NUMBERS_ONLY = {"masked_fill": 2}
 def unary(batcher: Batcher, node: fx.Node) -> Value:
     value = batcher.operand(g.operand(node))
     if not value.fact.is_tensor or not value.axes:
-        raise NeedsFacts(f"{quote(info(node).syntax)} is not applied to a tensor that varies")
+        raise NeedsFacts(f"{shown(node)} is not applied to a tensor that varies")
     rest = [_plain_argument(batcher, node, argument) for argument in node.args[1:]]
     code = batcher.code.like(node, [value.code, *rest], batcher.fixed(node.kwargs))
     result = batcher.result(node, code, value)
@@ -64,10 +64,7 @@ def broadcasting(batcher: Batcher, node: fx.Node) -> Value:
     if g.axes_of(only_numbers) or len(g.nodes_in(node.args, node.kwargs)) != len(
         g.nodes_in([a for a in (*node.args, *node.kwargs.values()) if isinstance(a, fx.Node)])
     ):
-        raise Refusal(
-            f"an argument of {quote(info(node).syntax)} changes from trip to trip",
-            info(node).syntax,
-        )
+        raise Refusal(f"an argument of {shown(node)} changes from trip to trip")
     values = gather_operands(batcher, node, sources)
     # A mask takes no part in promotion.
     masks = (
@@ -85,10 +82,7 @@ def broadcasting(batcher: Batcher, node: fx.Node) -> Value:
         name.startswith(("clamp", "clip"))
         and len({bool(v.axes) or v.fact.is_tensor for v in values[1:]}) > 1
     ):
-        raise Refusal(
-            f"{quote(info(node).syntax)} has one bound that varies and one that does not",
-            info(node).syntax,
-        )
+        raise Refusal(f"{shown(node)} has one bound that varies and one that does not")
     values, shape = broadcast(batcher, node, values)
     codes = dict(zip(sources, (value.code for value in values), strict=True))
 
@@ -112,18 +106,13 @@ def select(batcher: Batcher, node: fx.Node) -> Value:
         and not batcher.fact(node).is_number
         and (facts[0].is_number != facts[1].is_number)
     ):
-        raise Refusal(
-            f"{quote(info(node).syntax)} is a number on some trips and a tensor on others",
-            info(node).syntax,
-        )
+        raise Refusal(f"{shown(node)} is a number on some trips and a tensor on others")
     tensors = [fact.shape for fact in facts if fact.is_tensor]
     if (
         batcher.demands[node].rank_matters
         and len({*tensors, *(f.shape for f in facts if tensors)}) > 1
     ):
-        raise Refusal(
-            f"the two sides of {quote(info(node).syntax)} may differ in shape", info(node).syntax
-        )
+        raise Refusal(f"the two sides of {shown(node)} may differ in shape")
     mask, *values = gather_operands(batcher, node, [test, *sides])
     if batcher.fact(node).is_number:
         values = _as_numbers(batcher, node, mask, values)
@@ -160,9 +149,7 @@ def _by_option(batcher: Batcher, node: fx.Node) -> Value:
         or first.padded
         or second.padded
     ):
-        raise Refusal(
-            f"the two sides of {quote(info(node).syntax)} differ in shape", info(node).syntax
-        )
+        raise Refusal(f"the two sides of {shown(node)} differ in shape")
     with batcher.at(g.operand(node, 2)):
         second = (
             batcher.places.moved(aligned(batcher.code, second, first.layout), first.device)

@@ -19,10 +19,10 @@ from rewriter.vectorize.batch.code import Code
 from rewriter.vectorize.batch.layout import Value, leading, own_dims
 from rewriter.vectorize.batch.promotion import number_dtype
 from rewriter.vectorize.emit import function_body
-from rewriter.vectorize.graph import Axis, Info, Style, info
+from rewriter.vectorize.graph import Axis, Info, Style, info, shown
 from rewriter.vectorize.layers import stand_in
 from rewriter.vectorize.memory import shrinks_growth
-from rewriter.vectorize.refusal import NeedsFacts, Refusal, quote
+from rewriter.vectorize.refusal import NeedsFacts, Refusal
 from rewriter.vectorize.screen import PURE, QUERIES
 
 _CHUNK_ELEMENTS = "2**24"
@@ -138,7 +138,7 @@ def fallback(batcher: Batcher, node: fx.Node) -> Value | None:
     if all(can_map(batcher, user) for user in users) or batcher.parent:
         return None
     if _is_scripted(batcher):
-        raise Refusal("it would need `torch.vmap`, which TorchScript lacks", info(node).syntax)
+        raise Refusal("it would need `torch.vmap`, which TorchScript lacks")
     body, inputs = _function_of(batcher, node)
     values = _placed(batcher, node, body, inputs)
     axes = [axis for axis in batcher.order if any(axis in value.axes for value in values)]
@@ -253,10 +253,7 @@ def _definition(
     def copy(node: fx.Node) -> fx.Node:
         if node not in made:
             if info(node).over:
-                raise Refusal(
-                    f"{quote(info(node).syntax)} is needed inside a mapped function",
-                    info(node).syntax,
-                )
+                raise Refusal(f"{shown(node)} is needed inside a mapped function")
             arguments = list(fx.node.map_arg(node.args, copy))
             for position, source in enumerate(node.args):
                 held = isinstance(source, fx.Node) and _is_held_number(batcher, source)
@@ -269,9 +266,7 @@ def _definition(
                     assert isinstance(source, fx.Node)
                     fact = batcher.fact(node.args[other])
                     if not fact.is_tensor:
-                        raise NeedsFacts(
-                            f"the type of an operand of {quote(info(node).syntax)} is not known"
-                        )
+                        raise NeedsFacts(f"the type of an operand of {shown(node)} is not known")
                     dtype = number_dtype(
                         batcher, inner, node, source, fact, arguments[other], numbers.sample
                     )

@@ -15,8 +15,8 @@ from rewriter.vectorize.batch import conditions
 from rewriter.vectorize.batch.batcher import Batcher, BatchRule
 from rewriter.vectorize.batch.broadcast import broadcast, gather_operands
 from rewriter.vectorize.batch.layout import Value
-from rewriter.vectorize.graph import Axis, Style, Test, info
-from rewriter.vectorize.refusal import NeedsFacts, Refusal, quote
+from rewriter.vectorize.graph import Axis, Style, Test, info, shown
+from rewriter.vectorize.refusal import NeedsFacts, Refusal
 from rewriter.vectorize.screen import MATH
 from rewriter.vectorize.trace.recorder import owns_memory
 
@@ -99,13 +99,13 @@ def _converted(batcher: Batcher, node: fx.Node) -> Value:
 def _math(batcher: Batcher, node: fx.Node) -> Value:
     name, code = g.operation(node).removeprefix(g.PYTHON), batcher.code
     if len(node.args) != 1 + (name in ("pow", "atan2")):
-        raise Refusal(f"{quote(info(node).syntax)} is a form of `{name}` that is not handled")
+        raise Refusal(f"{shown(node)} is a form of `{name}` that is not handled")
     values = [single(batcher, g.operand(node, k)) for k in range(len(node.args))]
     values = [
         as_number(batcher, v, Kind.FLOAT) if v.axes or v.fact.is_tensor else v for v in values
     ]
     if name == "atan2" and not all(value.axes for value in values):
-        raise Refusal(f"{quote(info(node).syntax)} is a form of `{name}` that is not handled")
+        raise Refusal(f"{shown(node)} is a form of `{name}` that is not handled")
     device = next(value.device for value in values if value.axes)
     values, shape = broadcast(
         batcher, node, [batcher.places.moved(v, device) if v.axes else v for v in values]
@@ -125,10 +125,7 @@ def arithmetic(batcher: Batcher, node: fx.Node) -> Value:
     if name in ("python.and", "python.or"):
         left, right = g.nodes_in(node.args)
         if not (info(left).axes and info(right).axes):
-            raise Refusal(
-                f"{quote(info(node).syntax)} mixes an option with a test of each item",
-                info(node).syntax,
-            )
+            raise Refusal(f"{shown(node)} mixes an option with a test of each item")
         conditions.require_harmless(batcher, right, Test(left, name == "python.and"))
     values = gather_operands(batcher, node, g.nodes_in(node.args))
     logical = name in _SPELLINGS or (name.startswith("bitwise") and fact.kind == Kind.BOOL)
@@ -143,9 +140,7 @@ def arithmetic(batcher: Batcher, node: fx.Node) -> Value:
     if name in ("remainder", "floor_divide") and any(
         _is_large_power(batcher, n) for n in g.upstream(node)
     ):
-        raise Refusal(
-            f"{quote(info(node).syntax)} needs all the digits of a power", info(node).syntax
-        )
+        raise Refusal(f"{shown(node)} needs all the digits of a power")
     values, shape = broadcast(batcher, node, values)
     operands = [value.code for value in values]
     if name == "div" and _decides_a_step(batcher, node):
@@ -204,12 +199,10 @@ def sample(batcher: Batcher, node: fx.Node) -> Any:
         or name == g.SELECT
         or not (exponent and batcher.site.proves(exponent))
     ):
-        raise NeedsFacts(
-            f"{quote(info(node).syntax)} may be an int or a float, which decides a dtype"
-        )
+        raise NeedsFacts(f"{shown(node)} may be an int or a float, which decides a dtype")
     unsure = [sample(batcher, part) for part in parts if batcher.fact(part).kind & Kind.FLOAT]
     if name == "pow" and batcher.fact(parts[0]).kind == Kind.INT:
-        raise NeedsFacts(f"{quote(info(node).syntax)} may not fit a tensor of ints")
+        raise NeedsFacts(f"{shown(node)} may not fit a tensor of ints")
     return unsure[0] if len(set(unsure)) == 1 else batcher.code.operator("add", *unsure)
 
 

@@ -9,7 +9,7 @@ from rewriter.analysis.facts.fact import Layer
 from rewriter.vectorize import graph as g
 from rewriter.vectorize.batch.batcher import Batcher, BatchRule
 from rewriter.vectorize.batch.layout import ALL, ITEM, Value, aligned, expanded, leading, own_dims
-from rewriter.vectorize.graph import info
+from rewriter.vectorize.graph import info, shown
 from rewriter.vectorize.layers import (
     first_layer,
     keeps_samples_apart,
@@ -17,7 +17,7 @@ from rewriter.vectorize.layers import (
     takes_any_batch,
 )
 from rewriter.vectorize.memory import shrinks_growth
-from rewriter.vectorize.refusal import NeedsFacts, Refusal, quote
+from rewriter.vectorize.refusal import NeedsFacts, Refusal
 
 _BATCHED_RANKS = {"Conv1d": 3, "Conv2d": 4, "Conv3d": 5}
 
@@ -29,18 +29,15 @@ def product(batcher: Batcher, node: fx.Node) -> Value:
     axes = [axis for axis in batcher.order if axis in (*left.axes, *right.axes)]
     lead = left if left.axes else right
     if left.padded or right.padded or not (left.fact.is_tensor and right.fact.is_tensor):
-        raise NeedsFacts(f"the ranks in {quote(info(node).syntax)} are not known")
+        raise NeedsFacts(f"the ranks in {shown(node)} are not known")
     if name == "mv":
-        raise Refusal(
-            f"autocast would lower {quote(info(node).syntax)} once it is a matrix product",
-            info(node).syntax,
-        )
+        raise Refusal(f"autocast would lower {shown(node)} once it is a matrix product")
     if name in ("matmul", "mm") and not right.axes and right.rank in (1, 2):
         left = leading(code, left)  # Its leading dims are a batch as it is.
         layout = (*left.axes, *own_dims(batcher.fact(node).shape))
         return batcher.result(node, code.operator("matmul", left.code, right.code), left, layout)
     if None in ranks or 0 in ranks or shrinks_growth(batcher.record, node):
-        raise NeedsFacts(f"the ranks in {quote(info(node).syntax)} are not known")
+        raise NeedsFacts(f"the ranks in {shown(node)} are not known")
     if name in ("outer", "ger", "dot"):
         # Autocast leaves these alone, but would lower the precision of a matmul.
         a, b = (aligned(code, value, (*axes, ITEM)).code for value in (left, right))
@@ -54,7 +51,7 @@ def product(batcher: Batcher, node: fx.Node) -> Value:
         )
         return batcher.result(node, outer, lead, (*axes, ITEM, ITEM))
     if left.axes != right.axes and right.axes and left.axes:
-        raise NeedsFacts(f"{quote(info(node).syntax)} would repeat an operand for each trip")
+        raise NeedsFacts(f"{shown(node)} would repeat an operand for each trip")
     rank = max(left.rank or 0, right.rank or 0, 2)
     operands = []
     for value, new_dim in ((left, -2), (right, -1)):
@@ -75,13 +72,13 @@ def join(batcher: Batcher, node: fx.Node) -> Value:
     parts, *rest = [*node.args, *node.kwargs.values()]
     dim = batcher.fact(rest[0]).constant if rest else 0
     if not isinstance(parts, tuple | list) or type(dim) is not int or len(rest) > 1:
-        raise NeedsFacts(f"{quote(info(node).syntax)} cannot be broadcast as it stands")
+        raise NeedsFacts(f"{shown(node)} cannot be broadcast as it stands")
     values = [batcher.value(part) for part in g.nodes_in(parts)]
     if (
         any(value.padded or not value.fact.is_tensor for value in values)
         or len({v.rank for v in values}) > 1
     ):
-        raise NeedsFacts(f"the ranks in {quote(info(node).syntax)} are not known")
+        raise NeedsFacts(f"the ranks in {shown(node)} are not known")
     axes = [axis for axis in batcher.order if any(axis in value.axes for value in values)]
     tensors = [expanded(batcher.code, value, axes).code for value in values]
     joined = batcher.code.like(node, [tensors], {"dim": dim + len(axes) if dim >= 0 else dim})
@@ -98,7 +95,7 @@ def _as_more_samples(batcher: Batcher, node: fx.Node, value: Value, rank: int | 
         or value.padded
         or (built and not keeps_samples_apart(built))
     ):
-        raise NeedsFacts(f"{quote(info(node).syntax)} reads meaning into the rank of its input")
+        raise NeedsFacts(f"{shown(node)} reads meaning into the rank of its input")
     value = leading(code, value)
     batcher.site.needs_trips.update(value.axes)
     arguments = [

@@ -22,7 +22,7 @@ from rewriter.vectorize.batch.broadcast import is_unknown
 from rewriter.vectorize.batch.code import Code
 from rewriter.vectorize.batch.layout import Value
 from rewriter.vectorize.demands import ELEMENTWISE
-from rewriter.vectorize.graph import info
+from rewriter.vectorize.graph import info, shown
 from rewriter.vectorize.refusal import NeedsFacts, quote
 from rewriter.vectorize.trace.recorder import Recorder
 
@@ -138,17 +138,12 @@ def _yielding(
     if a.dtype == b.dtype or alike or apart or "bool" in (a.dtype, b.dtype):
         return value
     narrows = not tensor.axes and not b.shape.dims
-    if (
-        _is_harmless(batcher, node, b, a)
-        and not narrows
-        or narrows
-        and _is_harmless(batcher, node, a, b)
+    if (_is_harmless(batcher, node, b, a) and not narrows) or (
+        narrows and _is_harmless(batcher, node, a, b)
     ):
         return value
     if not b.shape.dims and not narrows and a.shape.rank != 0:
-        raise NeedsFacts(
-            f"the dtype of {quote(info(node).syntax)} depends on ranks that are not known"
-        )
+        raise NeedsFacts(f"the dtype of {shown(node)} depends on ranks that are not known")
     dtype = batcher.code.function(
         "torch.result_type", _one(batcher, partner, tensor), _one(batcher, source, value)
     )
@@ -167,9 +162,7 @@ def _one(batcher: Batcher, node: fx.Node, value: Value) -> fx.Node:
         return batcher.code.method("new_zeros", plain, ())
     used = g.indices(node) if g.operation(node) == g.LOAD else [None]
     if info(g.operand(node)).axes or not all(batcher.fact(index).within(WHOLE) for index in used):
-        raise NeedsFacts(
-            f"the dtype of {quote(info(node).syntax)} depends on a rank that is not known"
-        )
+        raise NeedsFacts(f"the dtype of {shown(node)} depends on a rank that is not known")
     batcher.site.needs_trips.update(value.axes)
     return batcher.code.subscript(batcher.value(g.operand(node)).code, [0] * len(used))
 
@@ -177,6 +170,4 @@ def _one(batcher: Batcher, node: fx.Node, value: Value) -> fx.Node:
 def _require_harmless(batcher: Batcher, node: fx.Node, own: Fact, unknown: fx.Node) -> None:
     """An operand of unknown type may be a tensor with no dims and a wider dtype."""
     if not _is_harmless(batcher, node, own, batcher.fact(unknown)):
-        raise NeedsFacts(
-            f"the dtype of {quote(info(node).syntax)} depends on a type that is not known"
-        )
+        raise NeedsFacts(f"the dtype of {shown(node)} depends on a type that is not known")

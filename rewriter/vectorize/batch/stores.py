@@ -7,6 +7,7 @@ import math
 from torch import fx
 
 from rewriter.analysis.facts.fact import Kind
+from rewriter.analysis.facts.shapes import WHOLE
 from rewriter.vectorize import graph as g
 from rewriter.vectorize.batch import conditions, numbers
 from rewriter.vectorize.batch.access import Access, flipped, plan
@@ -18,6 +19,7 @@ from rewriter.vectorize.batch.layout import (
     ALL,
     ITEM,
     REST,
+    Layout,
     Value,
     aligned,
     arranged,
@@ -28,9 +30,9 @@ from rewriter.vectorize.batch.layout import (
 from rewriter.vectorize.batch.promotion import may_widen
 from rewriter.vectorize.demands import ELEMENTWISE, KEEP_SHAPE
 from rewriter.vectorize.dependences import is_injective
-from rewriter.vectorize.graph import Axis, Path, Test, info
+from rewriter.vectorize.graph import Axis, Path, Test, info, shown
 from rewriter.vectorize.memory import is_too_large_to_sum
-from rewriter.vectorize.refusal import NeedsFacts, Refusal, quote
+from rewriter.vectorize.refusal import NeedsFacts, Refusal
 from rewriter.vectorize.trace.recorder import VIEWS
 
 _LARGEST_HALF = 65504
@@ -151,50 +153,56 @@ def _live_axes(batcher: Batcher, node: fx.Node) -> list[Axis]:
 
 def _write(batcher: Batcher, node: fx.Node, source: fx.Node, access: Access, value: Value) -> None:
     code, symbol, base = batcher.code, info(node).spelling, access.base
-    # Only a plain assignment to a slice casts, and copies between devices.
-    if (value.axes or (value.fact.is_tensor and access.gathered)) and (
-        access.gathered or symbol != "="
-    ):
-        value = batcher.places.moved(value, base.device)
-    if access.gathered and not (value.fact.is_number and not value.axes):
-        if is_unknown(value):
-            for text in batcher.record.unknown_operands(source):
-                batcher.site.narrow(text, Kind.INT | Kind.FLOAT, checked=True)
-        value = _in_dtype(batcher, source, value, base) if symbol == "=" else value
-    if (
-        symbol != "="
-        and value.axes
-        and value.fact.kind == Kind.INT | Kind.FLOAT
-        and not base.fact.is_floating
-    ):
-        dtype = code.function("torch.result_type", base.code, numbers.sample(batcher, source))
-        value = value.with_code(code.method("to", value.code, dtype))
-    value = flipped(batcher, value, access)
+    value = flipped(batcher, _converted(batcher, node, source, access, value), access)
     if value.axes and _is_view_of(value.code, base.code) and g.operation(source) != g.LOAD:
         value = value.with_code(code.method("clone", value.code))
-    target = Value(
-        code.subscript(base.code, access.indices), access.layout, batcher.fact(node), base.device
-    )
+    target = _target(batcher, node, access)
     if (fitted := _fitted(batcher, source, value, target, symbol == "=")) is not None:
-        code.store(base.code, access.indices, symbol, fitted)
-        if set(value.axes) == set(target.axes) and not value.padded and not access.gathered:
-            _note_replaceable(batcher, node, value, target)
+        effect = code.store(base.code, access.indices, symbol, fitted)
+        if not access.gathered and _is_exact(batcher, value, target):
+            code.exact_stores[effect] = node
         return
     if access.gathered or symbol != "=" or value.padded:
-        raise NeedsFacts(
-            f"the rank of what {quote(info(node).syntax)} stores is not known", info(node).syntax
-        )
+        raise NeedsFacts(f"the rank of what {shown(node)} stores is not known")
     # With the axes last, torch's own broadcasting lines up the rest as it did for each trip.
-    axes = axes_in(access.layout)
-    own = [label for label in access.layout if not isinstance(label, Axis)]
     place = base.code, access.indices
-    if target.layout != tidy([*own, *axes]):
-        place = arranged(code, target, tidy([*own, *axes])).code, []
-        batcher.site.needs_trips.update(axes)
-    value = aligned(
-        code, value, tidy([*(x for x in value.layout if not isinstance(x, Axis)), *axes])
-    )
-    code.store(*place, symbol, value.code)
+    if target.layout != _axes_last(target, target.axes):
+        place = arranged(code, target, _axes_last(target, target.axes)).code, []
+        batcher.site.needs_trips.update(target.axes)
+    code.store(*place, symbol, aligned(code, value, _axes_last(value, target.axes)).code)
+
+
+def _target(batcher: Batcher, node: fx.Node, access: Access) -> Value:
+    place = batcher.code.subscript(access.base.code, access.indices)
+    return Value(place, access.layout, batcher.fact(node), access.base.device)
+
+
+def _axes_last(value: Value, axes: tuple[Axis, ...]) -> Layout:
+    return tidy([*(label for label in value.layout if not isinstance(label, Axis)), *axes])
+
+
+def _converted(
+    batcher: Batcher, node: fx.Node, source: fx.Node, access: Access, value: Value
+) -> Value:
+    """Only a plain assignment to a slice casts, and copies between devices, by itself."""
+    code, base, assigns = batcher.code, access.base, info(node).spelling == "="
+    if (assigns and not access.gathered) or (value.fact.is_number and not value.axes):
+        return value
+    if is_unknown(value) and access.gathered:
+        _check_for_number(batcher, source)
+    if value.axes or access.gathered:
+        value = batcher.places.moved(value, base.device)
+    if assigns:
+        return _in_dtype(batcher, source, value, base)
+    if value.fact.kind == WHOLE and not base.fact.is_floating:
+        dtype = code.function("torch.result_type", base.code, numbers.sample(batcher, source))
+        return value.with_code(code.method("to", value.code, dtype))
+    return value
+
+
+def _check_for_number(batcher: Batcher, source: fx.Node) -> None:
+    for text in batcher.record.unknown_operands(source):
+        batcher.site.narrow(text, WHOLE, checked=True)
 
 
 def _is_view_of(tensor: fx.Node, base: fx.Node) -> bool:
@@ -203,12 +211,12 @@ def _is_view_of(tensor: fx.Node, base: fx.Node) -> bool:
     return tensor is base
 
 
-def _note_replaceable(batcher: Batcher, node: fx.Node, value: Value, target: Value) -> None:
-    """Record a store whose value has exactly the shape and device of what it fills."""
-    places, source = batcher.places, batcher.fact(node.args[2])
-    same_shape = source.shape == target.fact.shape or value.rank == target.rank == 0
-    if same_shape and source.is_tensor and places.name(value.device) == places.name(target.device):
-        batcher.code.exact_stores[next(reversed(batcher.code.graph.nodes))] = node
+def _is_exact(batcher: Batcher, value: Value, target: Value) -> bool:
+    """Whether a value has just the shape and device of what it fills."""
+    same_shape = value.fact.shape == target.fact.shape or value.rank == target.rank == 0
+    same_place = batcher.places.name(value.device) == batcher.places.name(target.device)
+    whole = set(value.axes) == set(target.axes) and not value.padded
+    return value.fact.is_tensor and whole and same_shape and same_place
 
 
 def _in_dtype(batcher: Batcher, source: fx.Node, value: Value, base: Value) -> Value:
@@ -264,26 +272,19 @@ def _accumulate(batcher: Batcher, node: fx.Node, value: Value) -> None:
     while indices[-1] == ALL:
         indices.pop()
     if len(access.gathered) != len(indices):
-        raise Refusal(
-            f"{quote(info(node).syntax)} adds at repeated indices, after a slice", info(node).syntax
-        )
+        raise Refusal(f"{shown(node)} adds at repeated indices, after a slice")
     if not value.axes and not value.fact.is_tensor:
-        for text in batcher.record.unknown_operands(g.operand(node, 2)):
-            batcher.site.narrow(text, Kind.INT | Kind.FLOAT, checked=True)
+        _check_for_number(batcher, g.operand(node, 2))
         value = value.with_code(code.method("new_full", base.code, (), value.code))
     else:
         value = _in_dtype(
             batcher, g.operand(node, 2), batcher.places.moved(value, base.device), base
         )
-    target = Value(
-        code.subscript(base.code, access.indices), access.layout, batcher.fact(node), base.device
-    )
+    target = _target(batcher, node, access)
     needs_rank = value.rank == 0 and REST in access.layout and value.axes
     fitted = None if needs_rank else _fitted(batcher, g.operand(node, 2), value, target, False)
     if fitted is None or (target.code in g.upstream(fitted) and target.code.args):
-        raise NeedsFacts(
-            f"the rank of what {quote(info(node).syntax)} adds is not known", info(node).syntax
-        )
+        raise NeedsFacts(f"the rank of what {shown(node)} adds is not known")
     fitted = code.operator("neg", fitted) if info(node).spelling == "-=" else fitted
     code.command("index_put_", base.code, tuple(indices), fitted, accumulate=True)
 
@@ -292,9 +293,7 @@ def _require_single_indices(batcher: Batcher, node: fx.Node, base: Value) -> Non
     """Within one trip, an index that comes up twice counts once."""
     picks = [index for index in g.indices(node) if isinstance(index, fx.Node)]
     if any(batcher.operand(index, base.device).rank != 0 for index in picks):
-        raise NeedsFacts(
-            f"the rank of an index in {quote(info(node).syntax)} is not known", info(node).syntax
-        )
+        raise NeedsFacts(f"the rank of an index in {shown(node)} is not known")
 
 
 def _last_writers(batcher: Batcher, node: fx.Node) -> Batcher:

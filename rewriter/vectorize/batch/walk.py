@@ -21,8 +21,8 @@ from rewriter.vectorize.batch.batcher import Batcher, BatchRule, unchanged
 from rewriter.vectorize.batch.code import Code, is_effect
 from rewriter.vectorize.batch.places import Places
 from rewriter.vectorize.demands import Demand, reaches_later_code
-from rewriter.vectorize.graph import Axis, info
-from rewriter.vectorize.refusal import NeedsFacts, Refusal, quote
+from rewriter.vectorize.graph import Axis, info, shown
+from rewriter.vectorize.refusal import NeedsFacts, Refusal
 from rewriter.vectorize.trace.recorder import Recorder
 
 TENSOR_RULES: dict[str, BatchRule] = {**elementwise.RULES, **dims.RULES, **products.RULES}
@@ -69,10 +69,7 @@ def _read_before(
             if conditions.varying(info(node).path) or (
                 node not in tests and conditions.varying(info(store).path) and not info(node).name
             ):
-                raise Refusal(
-                    f"{quote(info(node).syntax)} is read under a condition, and then overwritten",
-                    info(node).syntax,
-                )
+                raise Refusal(f"{shown(node)} is read under a condition, and then overwritten")
             batcher.value(node)
             batcher.pinned.add(node)
 
@@ -87,7 +84,7 @@ def _rule_for(batcher: Batcher, node: fx.Node) -> BatchRule:
         return access.load
     rules = numbers.RULES if batcher.fact(node).is_number and name != g.SELECT else TENSOR_RULES
     if name not in rules:
-        raise NeedsFacts(f"{quote(info(node).syntax)} cannot be broadcast as it stands")
+        raise NeedsFacts(f"{shown(node)} cannot be broadcast as it stands")
     return rules[name]
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from torch import fx
 
 from rewriter.analysis.classes import owner_of_self
-from rewriter.analysis.facts import builtin, operators
+from rewriter.analysis.facts import arithmetic, builtin, operators
 from rewriter.analysis.facts.fact import Fact, Kind
 from rewriter.vectorize import graph as g
 from rewriter.vectorize.graph import Axis, Style, Test, info
@@ -180,9 +180,11 @@ class Evaluator:
         return tuple(map(index, syntax.elts if isinstance(syntax, ast.Tuple) else [syntax]))
 
     def _operator(self, op: ast.AST, *operands: ast.expr) -> fx.Node:
-        if type(op) not in operators.OPERATORS:
+        if type(op) not in arithmetic.OPERATORS:
             raise self.record.refuse(f"{quote(self.record.syntax)} is not tensor arithmetic")
-        return self.record.operator(operators.OPERATORS[type(op)][0], *map(self.resolved, operands))
+        return self.record.operator(
+            arithmetic.OPERATORS[type(op)][0], *map(self.resolved, operands)
+        )
 
     def attribute(self, value: Any, name: str) -> Any:
         record = self.record

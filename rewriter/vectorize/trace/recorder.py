@@ -10,7 +10,8 @@ from typing import Any
 from torch import fx
 
 from rewriter.analysis import torch_api
-from rewriter.analysis.facts import families, operators
+from rewriter.analysis.facts import arithmetic, families, operators
+from rewriter.analysis.facts.call import Call
 from rewriter.analysis.facts.fact import Fact, Kind
 from rewriter.analysis.facts.shapes import WHOLE
 from rewriter.analysis.facts.sizes import Size, combine
@@ -19,9 +20,9 @@ from rewriter.vectorize import hints
 from rewriter.vectorize.graph import Axis, Info, Path, Style, info
 from rewriter.vectorize.refusal import Refusal, quote
 from rewriter.vectorize.render import render_operand
-from rewriter.vectorize.site import Site
+from rewriter.vectorize.site import Operand, Site
 
-SYMBOLS = dict(operators.OPERATORS.values())
+SYMBOLS = dict(arithmetic.OPERATORS.values())
 # Operators that may give back the memory of their operand.
 VIEWS = frozenset(
     {
@@ -63,6 +64,18 @@ class Recorder:
         if isinstance(value, tuple | list):
             return Fact.sequence([self.fact(item) for item in value])
         return Fact.literal(value)
+
+    def nodes(self, *operations: str) -> list[fx.Node]:
+        """The nodes of some operations, in order."""
+        return [node for node in self.graph.nodes if g.operation(node) in operations]
+
+    def operand(self, node: fx.Node) -> Operand | None:
+        """The free variable that a node is, if it is one."""
+        return self.site.operands.get(info(node).spelling) if node.op == "placeholder" else None
+
+    def accessed(self, node: fx.Node) -> Operand | None:
+        """The free variable that a load or store goes to, if it is one."""
+        return self.operand(g.operand(node)) if g.operation(node) in (g.LOAD, g.STORE) else None
 
     def text(self, spelling: str, fact: Fact, target: str = "operand") -> fx.Node:
         if spelling not in self._texts:
@@ -110,7 +123,7 @@ class Recorder:
     ) -> fx.Node:
         """A call of one of torch's operators."""
         named = {key: self.fact(value) for key, value in (keywords or {}).items()}
-        call = operators.Call(name, [self.fact(a) for a in arguments], named, self.symbols)
+        call = Call(name, [self.fact(a) for a in arguments], named, self.symbols)
         fact = operators.apply(call)
         if fact is None or named.get("inplace", Fact.literal(False)).constant is not False:
             raise self.refuse(f"{quote(self.syntax)} is a form of `{name}` that is not handled")
@@ -139,14 +152,14 @@ class Recorder:
                 ):
                     self.require_tensor(node)
                 self.require_number_or_tensor(node)
-        fact = operators.arithmetic(name, [self.fact(node) for node in nodes], self.symbols)
+        fact = arithmetic.result(name, [self.fact(node) for node in nodes], self.symbols)
         node = self.add(name, Style.OPERATOR, SYMBOLS[name], fact, nodes)
         sizes = [size for size in map(self.size, nodes) if size]
         if fact.within(WHOLE) and len(sizes) == len(nodes):
             if name == "neg":
                 info(node).size = -sizes[0]
-            elif name in operators.INTEGER_OPERATORS:
-                info(node).size = combine(operators.INTEGER_OPERATORS[name], sizes)
+            elif name in arithmetic.INTEGER_OPERATORS:
+                info(node).size = combine(arithmetic.INTEGER_OPERATORS[name], sizes)
         return node
 
     def size(self, node: Any) -> Size | None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import fx
 
-from rewriter.analysis.facts import builtin, operators, shapes
+from rewriter.analysis.facts import arithmetic, builtin, shapes
 from rewriter.analysis.facts.fact import Fact, Kind
 from rewriter.analysis.facts.sizes import Size
 from rewriter.vectorize import graph as g
@@ -92,7 +92,7 @@ class References:
         ):
             self.record.site.narrow(info(index).spelling, Kind.INT, found.checked)
         if g.operation(index) in (
-            *operators.INTEGER_OPERATORS,
+            *arithmetic.INTEGER_OPERATORS,
             "neg",
             "python.min",
             "python.max",

@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import fx
 
-from rewriter.analysis.facts import operators
+from rewriter.analysis.facts import arithmetic
 from rewriter.analysis.facts.fact import Kind
 from rewriter.vectorize import graph as g
 from rewriter.vectorize.graph import Style, Test, info
@@ -100,8 +100,8 @@ class _Tracer(Evaluator):
         match statement:
             case ast.Assign(targets=[target]) | ast.AnnAssign(target=target) if statement.value:
                 self._assign(target, self.value(statement.value))
-            case ast.AugAssign(op=op) if type(op) in operators.OPERATORS:
-                self._update(statement.target, operators.OPERATORS[type(op)][0], statement.value)
+            case ast.AugAssign(op=op) if type(op) in arithmetic.OPERATORS:
+                self._update(statement.target, arithmetic.OPERATORS[type(op)][0], statement.value)
             case ast.Expr(ast.Call(func=ast.Attribute(value=receiver, attr=method)) as call):
                 self._command(receiver, method, call)
             case ast.For() | ast.While():
