@@ -1,7 +1,7 @@
 """A plain tensor is kept on a module, and later meets the input.
 
 `model.to(...)` and `nn.DataParallel` move parameters and buffers. A tensor that is only assigned to
-`self` stays on the CPU, and the first operator that takes it with a GPU tensor raises.
+`self` stays where it was made, and the first operator that takes it with a moved tensor raises.
 
 Before:
 
@@ -46,7 +46,7 @@ def find(context: Context) -> Iterator[Finding | Skip]:
     module = context.module
 
     def describe(plan: Plan) -> Finding:
-        fault = "this attribute stays on the CPU when its module is moved; on a GPU"
+        fault = "this attribute stays where it was made; with its module on another device"
         buffers = buffers_for(module, plan.group)
         same_dtypes = not any(buffer.cast_matters for buffer in buffers)
         if not buffers or (plan.placements and not (same_dtypes or context.unsafe)):

@@ -1,5 +1,5 @@
-# line 14: tensor-attribute (fixed, safe): this attribute stays on the CPU when its module is moved; on a GPU, this raises "Expected all tensors to be on the same device": make it a buffer
-# line 17: tensor-attribute (fixed, safe): this attribute stays on the CPU when its module is moved; on a GPU, this raises "Expected all tensors to be on the same device": make it a buffer
+# line 14: tensor-attribute (fixed, safe): this attribute stays where it was made; with its module on another device, this raises "Expected all tensors to be on the same device": make it a buffer
+# line 17: tensor-attribute (fixed, safe): this attribute stays where it was made; with its module on another device, this raises "Expected all tensors to be on the same device": make it a buffer
 
 import torch
 import torch.nn.functional as F

@@ -1,8 +1,8 @@
-# line 14: tensor-attribute (fixed, safe): this attribute stays on the CPU when its module is moved; on a GPU, this raises "Expected all tensors to be on the same device": put it on `x.device`
-# line 17: tensor-attribute (fixed, safe): this attribute stays on the CPU when its module is moved; on a GPU, this raises "Expected all tensors to be on the same device": put it on `x.device`
-# line 20: tensor-attribute (fixed, safe): this attribute stays on the CPU when its module is moved; on a GPU, this raises "Expected all tensors to be on the same device": put it on `x.device`
+# line 14: tensor-attribute (fixed, safe): this attribute stays where it was made; with its module on another device, this raises "Expected all tensors to be on the same device": put it on `x.device`
+# line 17: tensor-attribute (fixed, safe): this attribute stays where it was made; with its module on another device, this raises "Expected all tensors to be on the same device": put it on `x.device`
+# line 20: tensor-attribute (fixed, safe): this attribute stays where it was made; with its module on another device, this raises "Expected all tensors to be on the same device": put it on `x.device`
 # line 20: tensor-attribute (skipped): it is needed on the CPU
-# line 23: tensor-attribute (fixed, safe): this attribute stays on the CPU when its module is moved; on a GPU, this raises "Expected all tensors to be on the same device": put it on `x.device`
+# line 23: tensor-attribute (fixed, safe): this attribute stays where it was made; with its module on another device, this raises "Expected all tensors to be on the same device": put it on `x.device`
 
 import torch
 from torch import nn

@@ -1,4 +1,4 @@
-# line 11: tensor-attribute (fixed, safe): this attribute stays on the CPU when its module is moved; on a GPU, this raises "Expected all tensors to be on the same device": put it on `x.device`
+# line 11: tensor-attribute (fixed, safe): this attribute stays where it was made; with its module on another device, this raises "Expected all tensors to be on the same device": put it on `x.device`
 
 import torch
 from torch import nn

@@ -1,5 +1,5 @@
-# line 12: tensor-attribute (fixed, unsafe): this attribute stays on the CPU when its module is moved; on a GPU, this raises "Expected all tensors to be on the same device": make it a buffer, whose dtype will follow `.half()`
-# line 13: tensor-attribute (fixed, unsafe): this attribute stays on the CPU when its module is moved; on a GPU, this raises "Expected all tensors to be on the same device": make it a buffer, whose dtype will follow `.half()`
+# line 12: tensor-attribute (fixed, unsafe): this attribute stays where it was made; with its module on another device, this raises "Expected all tensors to be on the same device": make it a buffer, whose dtype will follow `.half()`
+# line 13: tensor-attribute (fixed, unsafe): this attribute stays where it was made; with its module on another device, this raises "Expected all tensors to be on the same device": make it a buffer, whose dtype will follow `.half()`
 
 # unsafe
 import torch

@@ -112,8 +112,9 @@ class Group:
         other = meeting.other.value
         if not self.root.trace.is_as_given(other):
             return False
-        if meeting.contact is Contact.FILLED:
-            return any(home.role is Role.WEIGHT for home in other.homes)
+        if meeting.contact is Contact.FILLED:  # A configured device may be a place to offload to.
+            is_cuda = all("cuda" in site.frame.text(site.node) for site in self.sites)
+            return is_cuda and any(home.role is Role.WEIGHT for home in other.homes)
         return meeting.contact is Contact.OPERATOR and not other.may_be_scalar
 
     def _looks_deliberate(self, meetings: list[Meeting]) -> bool:

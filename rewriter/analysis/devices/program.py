@@ -136,7 +136,10 @@ class Program:
             ]
             if not sources or len(sources) < len(found):
                 return stored
-            return _kept(join(map(Frame(self, module, module.tree).evaluate, sources)), stored)
+            value = join(map(Frame(self, module, module.tree).evaluate, sources))
+            return _kept(
+                value, stored, keeps_sites=not any(leaf.off_cpu for leaf in value.leaves())
+            )
 
         return self._once(("global", module, node.id), work, stored)
 
@@ -254,7 +257,7 @@ def _kept(value: Value, unknown: Value, keeps_sites: bool = True) -> Value:
         return value
     homes = {home for leaf in value.leaves() for home in leaf.homes}
     made = all(leaf.is_tensor for leaf in value.leaves()) and homes
-    if keeps_sites and made and all(isinstance(home, Site) and home.on_cpu for home in homes):
+    if keeps_sites and made and all(isinstance(home, Site) for home in homes):
         return value
     return unknown if value.kind is Kind.CONTAINER else replace(value, homes=unknown.homes)
 

@@ -39,7 +39,7 @@ class Role(enum.Enum):
     GPU = enum.auto()  # A device that the source spells out.
     # The roles of sites, which a fix can change.
     DEFAULT = enum.auto()  # Made with no device.
-    ATTRIBUTE = enum.auto()  # Read from a plain attribute that was made with no device.
+    ATTRIBUTE = enum.auto()  # Read from a plain attribute, which does not move with its module.
     PINNED = enum.auto()  # Put on a hard-coded, global or cached device.
 
 
