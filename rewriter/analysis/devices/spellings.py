@@ -24,7 +24,8 @@ def legacy_type(module: Module, node: ast.expr) -> str | None:
     An alias that can stand for a CPU type or for its CUDA twin counts as the twin.
     """
     options = [node]
-    if isinstance(node, ast.Name) and "Tensor" in module.source.text and not module.qualified(node):
+    may_be_alias = isinstance(node, ast.Name) and re.search("(?i)tensor|type|float|long", node.id)
+    if isinstance(node, ast.Name) and may_be_alias and not module.qualified(node):
         options = [(found and found.assigned) or node for found in module.reaching(node)]
     names = {_within_torch(module, arm) for option in options for arm in _arms(option)}
     types = {name.removeprefix("cuda.") for name in names}
