@@ -31,20 +31,21 @@ from dataclasses import replace
 
 from rewriter.rules import Context, Finding, Grade, Rule, Skip
 from rewriter.vectorize import request
+from rewriter.vectorize.candidates import candidates
 from rewriter.vectorize.refusal import Refusal, headline
-from rewriter.vectorize.region import Candidate, candidates, region
-from rewriter.vectorize.screen import is_over_tensors, screen
+from rewriter.vectorize.region import Candidate, region
+from rewriter.vectorize.screen import screen
 from rewriter.worker.client import WorkerLost
 
 
 def find(context: Context) -> Iterator[Finding | Skip]:
     module = context.module
-    if "torch" not in module.source.text or not ("for" in module.words or "while" in module.words):
+    if "torch" not in module.source.text:
         return
     rewritten: set[ast.AST] = set()
     for node in module.examine(candidates(module)):
         # Outer levels come first. Where one has to stay, the levels within it get their turn.
-        if rewritten.isdisjoint(module.ancestors(node)) and is_over_tensors(module, node):
+        if rewritten.isdisjoint(module.ancestors(node)):
             result = _vectorized(context, node)
             if isinstance(result, Finding) and (result.grade != Grade.UNSAFE or context.unsafe):
                 rewritten.add(node)

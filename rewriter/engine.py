@@ -78,7 +78,8 @@ class _Run:
     def step(self, rule: Rule) -> bool:
         """Apply what one rule finds in the newest text, and say whether that changed it."""
         edits: list[Edit] = []
-        earlier, left = self._left.get(rule.name, []), []
+        earlier = self._left.get(rule.name, [])
+        left: list[Finding | Skip] = []
         for result in self._find(rule):
             if isinstance(result, Skip) and self._is_new_text(result.span):
                 # A reason that quotes our own code would only puzzle: the first one still holds.

@@ -75,7 +75,12 @@ def open_in_package(folder, files):
     return Projects().open(Source(path.read_text(), path))
 
 
-BASE = "from torch import nn\nclass Base(nn.Module):\n    def step(self, x): ...\n    def forward(self, x):\n        self.step(x)\n"
+BASE = """from torch import nn
+class Base(nn.Module):
+    def step(self, x): ...
+    def forward(self, x):
+        self.step(x)
+"""
 
 
 def test_subclasses_and_callers_are_found_in_other_files(tmp_path):

@@ -11,12 +11,15 @@ from rewriter.analysis.facts.fact import Kind
 from rewriter.analysis.facts.sizes import Size
 from rewriter.vectorize import graph as g
 from rewriter.vectorize.batch.code import Code
-from rewriter.vectorize.graph import Axis, info
+from rewriter.vectorize.demands import Demands
+from rewriter.vectorize.graph import Axis, info, shown
 from rewriter.vectorize.refusal import Refusal
 from rewriter.vectorize.site import Site
 from rewriter.vectorize.trace.recorder import Recorder
 
 _TYPES = {Kind.TENSOR: "torch.Tensor", Kind.INT: "builtins.int", Kind.FLOAT: "builtins.float"}
+_NEED_ELEMENTS = {"amax", "amin", "argmax", "argmin", "max", "min"}
+_NEED_POSITIVE = {"python.log", "python.log2", "python.log10", "python.sqrt"}
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,6 @@ class Checks:
     types: tuple[str, ...]
     others: tuple[str, ...]
     trips: tuple[str, ...]  # If one of these fails, the loop would have done nothing.
-    advice: str  # How the source could show the facts.
 
     @property
     def facts(self) -> tuple[str, ...]:
@@ -38,80 +40,52 @@ class Checks:
 
 
 def checks_for(record: Recorder, code: Code) -> Checks:
-    site = record.site
-    facts = tuple(_type_checks(site))
-    _note_empty_vectors(record)
-    trips = [_positive(site, step) for step in site.needs_positive if not site.never_empty]
-    effects = [
-        n for n in record.graph.nodes if g.operation(n) in (g.STORE, g.SUM_OVER, g.STACK_OVER)
-    ]
-    for axis in site.needs_trips - set(record.axes):
-        assert isinstance(axis, Axis)
+    site, types = record.site, _type_checks(record.site)
+    if not site.needs_trips.issubset(record.axes):
         raise Refusal("the new code would fail if no trip passed its condition")
+    lengths = [] if site.never_empty else list(site.needs_positive)
     for axis in record.axes:
-        length = axis.count if axis.stop is None else axis.stop - axis.start
-        needed = length - 1 if axis in site.needs_trips else length
-        if axis in site.never_empty or site.proves(needed, running=False):
+        if not _needs_a_test(site, code, axis):
             continue
-        if axis not in site.needs_trips and not _mentions(code, length):
-            continue  # Slices that are counted from the ends just come out empty.
-        around_all = all(
-            axis in (*info(e).loops, *info(e).over)
-            for e in effects
-            if not info(e).axes or g.operation(e) == g.STORE
-        )
-        builds_tensor = any(info(effect).spelling == "tensor" for effect in effects)
-        late = any(
-            info(n).name in map(str, length.atoms())
-            for n in record.graph.nodes
-            if g.operation(n) == g.ASSIGN
-        )
-        if late or ((builds_tensor or not around_all) and not (facts and not site.bold)):
+        # Where the loop stays as the `else`, it also covers the case of no trips.
+        covered = (types and not site.bold) or _only_skips_work(record, axis)
+        computed_later = {info(node).name for node in record.nodes(g.ASSIGN)}
+        if not covered or not computed_later.isdisjoint(_length(axis).atoms()):
             raise Refusal(f"the new code would fail if the loop over `{axis.name}` made no trips")
-        trips.append(_positive(site, length))
-    checked = [f"`{text}`" for text, found in site.operands.items() if found.checked]
-    advice = f"annotating {' and '.join(checked)}" if checked else ""
-    return Checks(facts, tuple(site.assumptions), tuple(dict.fromkeys(trips)), advice)
+        lengths.append(_length(axis))
+    trips = dict.fromkeys(_positive(site, length) for length in lengths)
+    return Checks(types, tuple(site.assumptions), tuple(trips))
+
+
+def _length(axis: Axis) -> Size:
+    """Positive just where the axis has trips."""
+    return axis.count if axis.stop is None else axis.stop - axis.start
+
+
+def _needs_a_test(site: Site, code: Code, axis: Axis) -> bool:
+    length = _length(axis)
+    if axis in site.never_empty:
+        return False
+    if axis in site.needs_trips:
+        return not site.proves(length - 1, running=False)
+    # A negative bound would count from the end. Slices with fixed ends just come out empty.
+    return not site.proves(length, running=False) and _mentions(code, length)
 
 
 def _mentions(code: Code, length: Size) -> bool:
-    """Whether the new code uses a bound that has to do with a length."""
-    sizes: list[Any] = []
+    arguments: list[Any] = []
     for node in code.graph.nodes:
-        fx.node.map_aggregate((node.args, node.kwargs), sizes.append)
-    atoms = {atom for size in sizes if isinstance(size, Size) for atom in size.atoms()}
+        fx.node.map_aggregate((node.args, node.kwargs), arguments.append)
+    atoms = {atom for size in arguments if isinstance(size, Size) for atom in size.atoms()}
     return length.constant is not None or not atoms.isdisjoint(length.atoms())
 
 
-def _type_checks(site: Site) -> list[str]:
-    checks = []
-    for text, found in site.operands.items():
-        if found.checked:
-            types = [site.spell(dotted) for kind, dotted in _TYPES.items() if kind in found.kind]
-            listed = types[0] if len(types) == 1 else f"({', '.join(types)})"
-            checks.append(f"{site.spell('builtins.isinstance')}({text}, {listed})")
-        if found.rank is not None:
-            checks.append(f"{text}.ndim == {found.rank}")
-    return checks
-
-
-def _note_empty_vectors(record: Recorder) -> None:
-    """`torch.tensor([])` often stands for no rows of a table, and has too few dims to be sliced as one."""
-    site = record.site
-    for node in record.graph.nodes:
-        found = (
-            site.operands.get(info(g.operand(node)).spelling)
-            if g.operation(node) in (g.LOAD, g.STORE)
-            else None
-        )
-        if (
-            found
-            and found.rank is None
-            and found.declared.shape.rest
-            and len(found.declared.shape.dims) < 2
-        ):
-            if len(record.fact(node.args[0]).shape.dims) > 1 or len(g.indices(node)) > 1:
-                site.needs_trips.update(g.axes_of(g.indices(node)[0]))
+def _only_skips_work(record: Recorder, axis: Axis) -> bool:
+    """Whether the region does nothing at all when an axis has no trips."""
+    totals = [node for node in record.nodes(g.SUM_OVER, g.STACK_OVER) if not info(node).axes]
+    effects = [info(node) for node in (*record.nodes(g.STORE), *totals)]
+    builds_tensor = any(info(node).spelling == "tensor" for node in record.nodes(g.STACK_OVER))
+    return not builds_tensor and all(axis in (*effect.loops, *effect.over) for effect in effects)
 
 
 def _positive(site: Site, size: Size) -> str:
@@ -119,3 +93,45 @@ def _positive(site: Site, size: Size) -> str:
         size = size.substitute(site.definitions.get)
     below = Size(tuple(term for term in size.terms if term[1] < 0))
     return f"{size - below} > {-below}"
+
+
+def _type_checks(site: Site) -> tuple[str, ...]:
+    checks = []
+    for found in site.operands.values():
+        if found.checked:
+            types = [site.spell(dotted) for kind, dotted in _TYPES.items() if kind in found.kind]
+            listed = types[0] if len(types) == 1 else f"({', '.join(types)})"
+            checks.append(f"{site.spell('builtins.isinstance')}({found.text}, {listed})")
+        if found.rank is not None:
+            checks.append(f"{found.text}.ndim == {found.rank}")
+    return tuple(checks)
+
+
+def note_what_needs_trips(record: Recorder, demands: Demands) -> None:
+    """Batched code runs once, even where the loop would never have got to it."""
+    for node in record.graph.nodes:
+        details, found = info(node), record.accessed(node)
+        if found and found.may_be_an_empty_vector and _takes_two_dims(record, node):
+            record.site.needs_trips.update(g.axes_of(g.indices(node)[0]))
+        if details.axes or details.over or not _fails_on_nothing(record, node):
+            continue
+        if node in demands and g.varying(details.path):
+            raise Refusal(f"{shown(node)} could fail where no trip gets to it", details.syntax)
+        record.site.needs_trips.update(details.loops)
+
+
+def _takes_two_dims(record: Recorder, access: fx.Node) -> bool:
+    return len(g.indices(access)) > 1 or len(record.fact(access.args[0]).shape.dims) > 1
+
+
+def _fails_on_nothing(record: Recorder, node: fx.Node) -> bool:
+    """Whether an operation fails on an empty tensor, or on a size of 0."""
+    name = g.operation(node)
+    if name == g.LOAD:
+        return any(isinstance(index, fx.Node) for index in g.indices(node))
+    divides = name in ("div", "floor_divide", "remainder") and not record.fact(node).is_tensor
+    if not divides and name not in _NEED_POSITIVE:
+        return name in _NEED_ELEMENTS
+    number = record.fact(node.args[1 if divides else 0])
+    is_positive = number.value is not None and record.site.shows(number.value - 1, running=False)
+    return not (is_positive or isinstance(number.constant, int | float))

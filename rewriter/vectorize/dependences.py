@@ -1,20 +1,22 @@
-"""Shows that the trips of a nest are independent, so that each statement can run for all at once."""
+"""Shows that a nest's trips are independent, so that each statement can run for all at once."""
 
 from __future__ import annotations
 
-import ast
 import math
+from collections.abc import Sequence
 from itertools import combinations_with_replacement
 from typing import Any
 
 from torch import fx
 
+from rewriter.analysis.facts.fact import Kind
 from rewriter.analysis.facts.sizes import ZERO, Size
 from rewriter.analysis.facts.storage import is_private
 from rewriter.vectorize import graph as g
-from rewriter.vectorize.graph import Axis, info
-from rewriter.vectorize.refusal import Refusal, quote
+from rewriter.vectorize.graph import Axis, info, shown
+from rewriter.vectorize.refusal import Refusal
 from rewriter.vectorize.screen import QUERIES
+from rewriter.vectorize.site import Operand
 from rewriter.vectorize.trace.recorder import Recorder
 
 _ONLY_LOOK = {*QUERIES, "device", "dtype", "python.len"}
@@ -22,56 +24,58 @@ _ONLY_LOOK = {*QUERIES, "device", "dtype", "python.len"}
 
 def check(record: Recorder) -> None:
     """Raises `Refusal` where one trip may see, or undo, what another does."""
-    nodes: list[fx.Node] = list(record.graph.nodes)
-    order = {node: position for position, node in enumerate(nodes)}
-    stores = [node for node in nodes if g.operation(node) == g.STORE]
-    for base in dict.fromkeys(map(g.operand, stores)):
-        accesses = sorted(_accesses(base), key=order.__getitem__)
+    for base in dict.fromkeys(map(g.operand, record.nodes(g.STORE))):
+        _require_only_subscripts(base)
+        accesses = [node for node in record.nodes(g.LOAD, g.STORE) if g.operand(node) is base]
+        stores = [node for node in accesses if g.operation(node) == g.STORE]
         for first, second in combinations_with_replacement(accesses, 2):
-            if g.STORE in (g.operation(first), g.operation(second)):
+            if first in stores or second in stores:
                 _check_pair(record, first, second)
-        for load in (node for node in accesses if g.operation(node) == g.LOAD):
-            _check_views(load, [s for s in stores if g.operand(s) is base], order)
-        _check_sharing(record, base, nodes)
-    for node in nodes:
-        if g.operation(node) == g.ASSIGN and info(node).spelling != "=":
-            total = record.text(*record.site.operand(ast.Name(info(node).name)))
-            if not info(total).fact.is_number:
-                _check_sharing(record, total, nodes)
+        for load in (node for node in accesses if node not in stores):
+            _check_views(load, stores)
+        _check_sharing(record, record.site.operands[info(base).spelling])
+    for assignment in map(info, record.nodes(g.ASSIGN)):
+        total = record.site.operands[assignment.name] if assignment.spelling != "=" else None
+        if total and total.kind not in Kind.NUMBER:
+            _check_sharing(record, total)
 
 
-def _accesses(base: fx.Node) -> list[fx.Node]:
-    accesses = []
+def _require_only_subscripts(base: fx.Node) -> None:
     for user in base.users:
         name = g.operation(user)
-        if name in (g.LOAD, g.STORE) and base not in g.nodes_in(user.args[1:]):
-            accesses.append(user)
-        elif name not in _ONLY_LOOK and not name.startswith("new_") and not name.endswith("_like"):
-            reason = f"it reads all of `{info(base).spelling}` while it writes to it"
-            raise Refusal(reason, info(user).syntax)
-    return accesses
+        is_access = name in (g.LOAD, g.STORE) and base not in g.nodes_in(user.args[1:])
+        if not is_access and _reads_elements(user):
+            raise Refusal(
+                f"it reads all of `{info(base).spelling}` while it writes to it", info(user).syntax
+            )
+
+
+def _reads_elements(user: fx.Node) -> bool:
+    name = g.operation(user)
+    return name not in _ONLY_LOOK and not name.startswith("new_") and not name.endswith("_like")
 
 
 def _check_pair(record: Recorder, first: fx.Node, second: fx.Node) -> None:
-    if first is second and (is_injective(record, first) or _may_repeat(first)):
+    if first is second:
+        # Where two trips hit one element, batching can add up, or pick the last.
+        independent = info(first).spelling in ("=", "+=", "-=") or is_injective(record, first)
+    else:
+        independent = _commute(first, second) or _meet_only_within_a_trip(record, first, second)
+    if independent:
         return
-    pairs = list(_paired_indices(first, second))
-    if any(_disjoint(record, a, b, first, second) for a, b in pairs):
-        return
-    shared = [axis for axis in info(first).loops if axis in info(second).loops]
-    fixed = [record.size(a) for a, b in pairs if _same(record, a, b)]
-    if first is not second and (_determine(record, fixed, shared) or _commute(first, second)):
-        return
+    for node in (first, second):
+        if g.operation(node) == g.LOAD:
+            raise Refusal(f"{shown(node)} may read what another trip writes", info(node).syntax)
     name = info(g.operand(first)).spelling
-    if g.LOAD in (g.operation(first), g.operation(second)):
-        load = first if g.operation(first) == g.LOAD else second
-        raise Refusal(
-            f"{quote(info(load).syntax)} may read what another trip writes", info(load).syntax
-        )
-    raise Refusal(
-        f"several trips may write one element of `{name}`, in an order that matters",
-        info(second).syntax,
-    )
+    reason = f"several trips may write one element of `{name}`, in an order that matters"
+    raise Refusal(reason, info(second).syntax)
+
+
+def _meet_only_within_a_trip(record: Recorder, first: fx.Node, second: fx.Node) -> bool:
+    pairs = _paired_indices(first, second)
+    shared = [axis for axis in info(first).loops if axis in info(second).loops]
+    equal = [record.size(a) for a, b in pairs if record.size(a) == record.size(b)]
+    return any(_disjoint(record, a, b) for a, b in pairs) or _determine(record, equal, shared)
 
 
 def is_injective(record: Recorder, store: fx.Node) -> bool:
@@ -79,21 +83,12 @@ def is_injective(record: Recorder, store: fx.Node) -> bool:
     return _determine(record, [record.size(index) for index in g.indices(store)], info(store).loops)
 
 
-def _may_repeat(store: fx.Node) -> bool:
-    """Whether batching copes with two trips that hit one element: it adds, or picks the last."""
-    return info(store).spelling in ("=", "+=", "-=")
-
-
 def _commute(first: fx.Node, second: fx.Node) -> bool:
+    """Whether two stores both add, or both write the same number."""
     if g.LOAD in (g.operation(first), g.operation(second)):
         return False
-    symbols = {info(first).spelling, info(second).spelling}
-    value = first.args[2]
-    same_number = (
-        value is second.args[2]
-        and not g.axes_of(value)
-        and info(g.operand(first, 2)).fact.is_number
-    )
+    symbols, value = {info(first).spelling, info(second).spelling}, g.operand(first, 2)
+    same_number = value is second.args[2] and info(value).fact.is_number and not info(value).axes
     return symbols <= {"+=", "-="} or (symbols == {"="} and same_number)
 
 
@@ -120,31 +115,24 @@ def _takes_one_dim(index: fx.Node) -> bool:
     return fact.is_number or (fact.is_tensor and fact.dtype != "bool")
 
 
-def _same(record: Recorder, a: Any, b: Any) -> bool:
-    return record.size(a) is not None and record.size(a) == record.size(b)
-
-
-def _determine(record: Recorder, indices: list[Size | None], axes: Any) -> bool:
+def _determine(record: Recorder, indices: list[Size | None], axes: Sequence[Axis]) -> bool:
     """Whether the values of some indices tell which trip of each axis it is."""
-    site, pending = record.site, set(axes)
+    site, known = record.site, set[Axis]()
     # A negative index counts from the end, where it could meet a positive one.
     usable = [size for size in indices if size and (site.proves(size) or site.proves(-size - 1))]
-    for _ in list(pending):
-        for size in usable:
-            slopes = _slopes(record, size)
-            if slopes is not None and _separable(
-                record, {a: s for a, s in slopes.items() if a in pending or a not in axes}
-            ):
-                pending -= slopes.keys()
-    return not pending
+    for size in usable * len(axes):  # An axis that one index settles can help with another.
+        slopes = {a: s for a, s in (_slopes(record, size) or {}).items() if a not in known}
+        if _separable(record, slopes):
+            known.update(axis for axis in slopes if axis in axes)
+    return known.issuperset(axes)
 
 
 def _slopes(record: Recorder, size: Size) -> dict[Axis, Size] | None:
+    """How much a size grows with each axis that it follows. None unless it is linear in them."""
     slopes = {}
     for axis in record.axes:
-        if (parts := size.split(axis.symbol)) is None:
-            return None
-        if any(str(atom).startswith("#") for atom in parts[0].atoms()):
+        parts = size.split(axis.symbol)
+        if parts is None or g.varies(parts[0]):
             return None
         if parts[0] != ZERO:
             slopes[axis] = parts[0]
@@ -162,43 +150,39 @@ def _separable(record: Recorder, slopes: dict[Axis, Size]) -> bool:
     return True
 
 
-def _disjoint(record: Recorder, a: Any, b: Any, first: fx.Node, second: fx.Node) -> bool:
+def _disjoint(record: Recorder, a: Any, b: Any) -> bool:
     """Whether two indices of one dim never meet, on whichever trips."""
-    spans = [_span(record, index) for index in (a, b)]
-    if spans[0] is None or spans[1] is None:
+    (low, high), (other_low, other_high) = _span(record, a), _span(record, b)
+    if low is None or other_low is None:
         return False
-    (low, high), (other_low, other_high) = spans
-    site = record.site
-    if (high and site.proves(other_low - high - 1)) or (
-        other_high and site.proves(low - other_high - 1)
-    ):
-        return True
-    sizes = [record.size(a), record.size(b)]
-    slopes = [_slopes(record, size) if size else None for size in sizes]
-    if sizes[0] is None or sizes[1] is None or slopes[0] is None or slopes[1] is None:
-        return False
-    strides = [slope.constant for found in slopes for slope in (found or {}).values()]
-    at_start = (sizes[0] - sizes[1]).substitute(lambda atom: ZERO if atom.startswith("#") else None)
-    if None in strides or at_start.constant is None:
-        return False
-    spacing = math.gcd(*(stride or 0 for stride in strides))
-    return bool(at_start.constant % spacing if spacing else at_start.constant)
+    gaps = (start - end - 1 for start, end in ((other_low, high), (low, other_high)) if end)
+    return any(map(record.site.proves, gaps)) or _interleave(record, record.size(a), record.size(b))
 
 
-def _span(record: Recorder, index: Any) -> tuple[Size, Size | None] | None:
-    """The least and greatest place that an index reaches, if it never counts from the end."""
-    site = record.site
+def _interleave(record: Recorder, a: Size | None, b: Size | None) -> bool:
+    """Whether two indices always differ in their remainder, as `2 * i` and `2 * j + 1` do."""
+    if a is None or b is None:
+        return False
+    strides = [s.constant for size in (a, b) for s in (_slopes(record, size) or {}).values()]
+    gap = (a - b).substitute(lambda atom: ZERO if g.varies(Size.of(atom)) else None).constant
+    if None in strides or gap is None:
+        return False
+    spacing = math.gcd(*filter(None, strides))
+    return bool(gap % spacing if spacing else gap)
+
+
+def _span(record: Recorder, index: Any) -> tuple[Size | None, Size | None]:
+    """The least and greatest place that an index reaches. The least is None if it may wrap."""
     if isinstance(index, slice):
         low = ZERO if index.start is None else record.size(index.start)
         stop = record.size(index.stop)
-        high = stop - 1 if stop and site.proves(stop) else None
+        high = stop - 1 if stop and record.site.proves(stop) else None
     else:
         low = high = record.size(index)
-    low, high = (
-        low and extreme(record, low, largest=False),
-        high and extreme(record, high, largest=True),
-    )
-    return (low, high) if low and site.proves(low) else None
+    low = low and extreme(record, low, largest=False)
+    if low is None or not record.site.proves(low):
+        return None, None
+    return low, high and extreme(record, high, largest=True)
 
 
 def extreme(record: Recorder, size: Size, largest: bool) -> Size | None:
@@ -212,43 +196,37 @@ def extreme(record: Recorder, size: Size, largest: bool) -> Size | None:
     return None if slopes is None else size
 
 
-def _check_views(load: fx.Node, stores: list[fx.Node], order: dict[fx.Node, int]) -> None:
+def _check_views(load: fx.Node, stores: list[fx.Node]) -> None:
     """A view of a written tensor would change with it, but its batched form may be a copy."""
+    order = {node: position for position, node in enumerate(load.graph.nodes)}
     views = [load]
     for view in views:
         for user in view.users:
             if any(order[load] < order[store] < order[user] for store in stores):
-                reason = f"{quote(info(load).syntax)} is kept while `{info(g.operand(load)).spelling}` is written"
-                raise Refusal(reason, info(load).syntax)
-            fact = info(user).fact
-            if (
-                not fact.fresh
-                and not fact.is_number
-                and g.operation(user) not in (g.STORE, g.ASSIGN)
-            ):
+                name = info(g.operand(load)).spelling
+                raise Refusal(f"{shown(load)} is kept while `{name}` is written", info(load).syntax)
+            copies = info(user).fact.fresh or info(user).fact.is_number
+            if not copies and g.operation(user) not in (g.STORE, g.ASSIGN):
                 views.append(user)
 
 
-def _check_sharing(record: Recorder, written: fx.Node, nodes: list[fx.Node]) -> None:
+def _check_sharing(record: Recorder, written: Operand) -> None:
     site = record.site
-
-    def private(node: fx.Node) -> bool:
-        return is_private(site.facts, site.operands[info(node).spelling].syntax, site.statement)
-
-    if private(written):
+    if is_private(site.facts, written.syntax, site.statement):
         return
-    for node in nodes:
-        is_operand = node.target == "operand" and node.op == "placeholder" and node is not written
-        read = any(g.operation(user) not in _ONLY_LOOK for user in node.users)
-        if is_operand and read and _may_hold_storage(record, node, written) and not private(node):
-            a, b = info(written).spelling, info(node).spelling
-            raise Refusal(f"`{a}` is written, and may share memory with `{b}`", info(node).syntax)
+    for node in record.graph.nodes:
+        other = record.operand(node)
+        if other is None or other is written or not any(map(_reads_elements, node.users)):
+            continue
+        if _may_share(record, written, other) and not is_private(
+            site.facts, other.syntax, site.statement
+        ):
+            reason = f"`{written.text}` is written, and may share memory with `{other.text}`"
+            raise Refusal(reason, info(node).syntax)
 
 
-def _may_hold_storage(record: Recorder, node: fx.Node, written: fx.Node) -> bool:
-    fact, target = info(node).fact, info(written).fact
-    if fact.is_number or not (fact.kind & fact.kind.SHAPED or fact.layer):
-        return False
+def _may_share(record: Recorder, written: Operand, other: Operand) -> bool:
     # Views keep the dtype, so integers are no part of a floating tensor.
-    integers = record.site.operands[info(node).spelling].integers or fact.dtype in ("int64", "bool")
-    return not (target.is_floating and integers)
+    integers = other.integers or other.declared.dtype in ("int64", "bool")
+    apart = integers and record.symbols.settled(written.declared).is_floating
+    return bool(other.kind & Kind.SHAPED or other.declared.layer) and not apart

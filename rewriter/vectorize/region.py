@@ -1,16 +1,11 @@
-"""Finds candidate loops, and the statements around each that are rewritten with it.
-
-This runs on every file, so it looks at syntax alone and imports no torch.
-"""
+"""The statements around a candidate that are rewritten with it. Imports no torch."""
 
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from rewriter.analysis.calls import argument
 from rewriter.analysis.facts.evidence import unconditional
 from rewriter.analysis.facts.lists import appended_value
 from rewriter.analysis.flow import Definition
@@ -22,7 +17,7 @@ from rewriter.vectorize.refusal import Refusal, quote
 Loop = ast.For | ast.While
 # A call joins a comprehension on the spot. An assignment keeps one for later.
 Candidate = Loop | ast.Call | ast.Assign
-_CHECK = re.compile(r"is_tensor\(|isinstance\(.+, \(?([\w.]*Tensor|int)(, int)?(, float\))?\)")
+_Simple = ast.Assign | ast.AugAssign | ast.AnnAssign | ast.Return | ast.Expr
 JOINERS = {
     "torch.stack": "stack",
     "torch.cat": "cat",
@@ -54,200 +49,139 @@ class Region:
     results: list[str] = field(default_factory=list)  # Names that it binds and later code reads.
 
 
-def candidates(module: Module) -> list[Candidate]:
-    """Loops and joined comprehensions in functions, outer ones before those within them."""
-    found: list[Candidate] = [*module.nodes(ast.For), *module.nodes(ast.While)]
-    for kind in (ast.ListComp, ast.GeneratorExp):
-        for comprehension in module.nodes(kind):
-            call = module.parent(comprehension)
-            if isinstance(call, ast.Call) and call.args[:1] == [comprehension]:
-                found += [call] if module.qualified(call.func) in JOINERS else []
-    named = (module.parent(comprehension) for comprehension in module.nodes(ast.ListComp))
-    found += [
-        node for node in named if isinstance(node, ast.Assign) and _is_joined_later(module, node)
-    ]
-    found = [node for node in found if module.function(node) and not _is_fallback(module, node)]
-    return sorted(found, key=lambda node: (node.lineno, node.col_offset))
-
-
-def _is_joined_later(module: Module, assignment: ast.Assign) -> bool:
-    target, *others = assignment.targets
-    definition = module.flow(assignment).definition_at.get(target)
-    if definition is None or others or not module.function(assignment):
-        return False
-    parents = map(module.parent, module.uses(definition))
-    return any(isinstance(p, ast.Call) and module.qualified(p.func) in JOINERS for p in parents)
-
-
-def _is_fallback(module: Module, node: ast.AST) -> bool:
-    """Whether the code is the `else` of a check that picks a fast path for tensors."""
-    for outer in module.ancestors(node):
-        if isinstance(outer, FunctionNode):
-            break
-        if (
-            isinstance(outer, ast.If)
-            and node in outer.orelse
-            and _CHECK.search(ast.unparse(outer.test))
-        ):
-            return True
-        node = outer
-    return False
-
-
 def region(module: Module, node: Candidate) -> Region:
     """Raises `Refusal` where the surroundings rule a rewrite out."""
     found = Region(node, module.statement(node))
     if not stands_alone(module.source, found.statement):
         raise Refusal("it shares its line with another statement", node)
-    if _may_be_caught(module, found.statement):
-        raise Refusal(
-            "an error part of the way through is caught, and its results so far are used", node
-        )
+    if any(_catches(inner, outer) for inner, outer in blocks_around(module, node)):
+        raise Refusal("an error on the way is caught, and the results so far may be used", node)
     if isinstance(node, ast.Call):
         _require_early(module, node, found.statement)
-        return found
-    if isinstance(node, ast.Assign):
-        _add_joined(module, found, module.flow(node).definition_at[node.targets[0]], None, set())
-        return found
-    if node.orelse:
-        raise Refusal("it has an `else` clause", node)
-    inside = set(ast.walk(node))
-    if isinstance(node, ast.While):
-        found.counter = _counter_start(module, node)
-    for name in (n for n in ast.walk(node) if isinstance(n, ast.Name)):
-        definition = module.flow(node).definition_at.get(name)
-        if definition is None:
-            _add_list(module, found, name, inside)
-        elif module.scope(name).owner(name.id).frame is not module.scope(node).frame:  # type: ignore[union-attr]
-            raise Refusal(f"it sets `{name.id}`, which is not a local variable", name)
-        elif name.id not in found.results and not inside.issuperset(module.uses(definition)):
-            found.results.append(name.id)
+    elif isinstance(node, ast.Assign):
+        definition = module.flow(node).definition_at[node.targets[0]]
+        found.lists.append(_joined(module, node, definition, None))
+    else:
+        _add_variables(module, node, found)
     return found
 
 
-def _may_be_caught(module: Module, statement: ast.AST) -> bool:
-    for outer in module.ancestors(statement):
+def blocks_around(module: Module, node: ast.AST) -> Iterator[tuple[ast.AST, ast.AST]]:
+    """Each node on the way up to the function, with its parent."""
+    for outer in module.ancestors(node):
         if isinstance(outer, FunctionNode):
-            break
-        if isinstance(outer, ast.Try) and statement in outer.body:
-            if not all(isinstance(handler.body[-1], ast.Raise) for handler in outer.handlers):
-                return True
-        elif isinstance(outer, ast.With) and any("suppress" in ast.unparse(i) for i in outer.items):
-            return True
-        statement = outer
-    return False
+            return
+        yield node, outer
+        node = outer
+
+
+def _catches(inner: ast.AST, outer: ast.AST) -> bool:
+    if isinstance(outer, ast.Try) and inner in outer.body:
+        return not all(isinstance(handler.body[-1], ast.Raise) for handler in outer.handlers)
+    return isinstance(outer, ast.With) and any("suppress" in ast.unparse(i) for i in outer.items)
 
 
 def _require_early(module: Module, call: ast.Call, statement: ast.stmt) -> None:
     """New statements go before this one, so nothing in it may have to happen first."""
-    simple = ast.Assign | ast.AugAssign | ast.AnnAssign | ast.Return | ast.Expr
-    if not isinstance(statement, simple) or call not in unconditional(statement):
+    if not isinstance(statement, _Simple) or call not in unconditional(statement):
         raise Refusal("it is part of a larger construct that decides whether it runs", call)
-    around = set(module.ancestors(call))
-    for node in ast.walk(statement):
-        earlier = isinstance(node, ast.Call | ast.NamedExpr | ast.Await) and node not in around
-        if earlier and module.source.span(node).start < module.source.span(call).start:  # type: ignore[arg-type]
+    for node in _between(module, [statement], 0, call):
+        if isinstance(node, ast.Call | ast.NamedExpr | ast.Await):
             dotted = module.qualified(node.func) if isinstance(node, ast.Call) else None
             if not (dotted or "").startswith(("torch.", "builtins.", "math.")):
                 raise Refusal(f"{quote(node)} has to run before it", call)
 
 
+def _between(
+    module: Module, block: list[ast.stmt], start: int, call: ast.Call
+) -> Iterator[ast.AST]:
+    """The code of a block that lies wholly between an offset and a call."""
+    end = module.source.span(call).start
+    for statement in block:
+        for node in ast.walk(statement):
+            span = module.source.span(node) if isinstance(node, ast.expr | ast.stmt) else None
+            if span and start <= span.start and span.end <= end:
+                yield node
+
+
+def _add_variables(module: Module, loop: Loop, found: Region) -> None:
+    if loop.orelse:
+        raise Refusal("it has an `else` clause", loop)
+    if isinstance(loop, ast.While):
+        found.counter = _counter_start(module, loop)
+    inside = set(ast.walk(loop))
+    for name in (node for node in ast.walk(loop) if isinstance(node, ast.Name)):
+        definition, scope = module.flow(loop).definition_at.get(name), module.scope(name)
+        if definition is None:
+            is_new = all(joined.name != name.id for joined in found.lists)
+            if is_new and appended_value(module, name):
+                found.lists += filter(None, [_filled_list(module, loop, name, inside)])
+        elif name.id in scope.global_names | scope.nonlocal_names:
+            raise Refusal(f"it sets `{name.id}`, which is not a local variable", name)
+        elif name.id not in found.results and not inside.issuperset(module.uses(definition)):
+            found.results.append(name.id)
+
+
 def _counter_start(module: Module, loop: ast.While) -> ast.Assign:
     block = module.block(loop)
-    match loop.test, block[: block.index(loop)][-1:]:
-        case ast.Compare(left=ast.Name(id=name)), [
-            ast.Assign(targets=[ast.Name() as target]) as start
-        ]:
-            if target.id == name and stands_alone(module.source, start):
+    match loop.test, block[: block.index(loop)]:
+        case ast.Compare(left=ast.Name(id=name)), [*_, ast.Assign([ast.Name(id=set_)]) as start]:
+            if set_ == name and stands_alone(module.source, start):
                 return start
     raise Refusal("it does not count up from a start that is set just before it", loop)
 
 
-def _add_list(module: Module, found: Region, name: ast.Name, inside: set[ast.AST]) -> None:
-    if appended_value(module, name) is None or any(j.name == name.id for j in found.lists):
-        return
-    definitions = module.reaching(name)
-    if all(definition and definition.node in inside for definition in definitions):
-        return
-    definition, block = definitions[0], module.block(found.statement)
-    creation = _creation(module, definition) if len(definitions) == 1 else None
-    if definition is None or creation not in block or creation is None:
-        raise Refusal(f"it appends to `{name.id}`, which is not a new, empty list", name)
-    _add_joined(module, found, definition, creation, inside)
+def _filled_list(module: Module, loop: Loop, name: ast.Name, inside: set[ast.AST]) -> Joined | None:
+    """None for a list that is made within the loop."""
+    definition, *others = definitions = module.reaching(name)
+    if all(found and found.node in inside for found in definitions):
+        return None
+    value = definition.assigned if definition and not others else None
+    if definition and value and ast.unparse(value) in ("[]", "list()"):
+        creation = module.statement(value)
+        has_one_name = not isinstance(creation, ast.Assign) or len(creation.targets) == 1
+        if (
+            has_one_name
+            and creation in module.block(loop)
+            and stands_alone(module.source, creation)
+        ):
+            return _joined(module, loop, definition, creation)
+    raise Refusal(f"it appends to `{name.id}`, which is not a new, empty list", name)
 
 
-def _add_joined(
-    module: Module,
-    found: Region,
-    definition: Definition,
-    creation: ast.stmt | None,
-    inside: set[ast.AST],
-) -> None:
-    block, name = module.block(found.statement), definition.node
-    assert isinstance(name, ast.Name)
+def _joined(
+    module: Module, filler: ast.stmt, definition: Definition, creation: ast.stmt | None
+) -> Joined:
+    """The one call that a list goes to, which has to be movable up to where the list is filled."""
+    name, block, flow = definition.name, module.block(filler), module.flow(filler)
+    inside = set(ast.walk(filler))
     later = [use for use in module.uses(definition) if use not in inside]
-    if any(module.reaching(use) != [definition] for use in later):
-        raise Refusal(f"`{name.id}` may be another list where it is joined", name)
     call = module.parent(later[0]) if len(later) == 1 else None
     if not isinstance(call, ast.Call) or module.qualified(call.func) not in JOINERS:
-        raise Refusal(f"`{name.id}` is used as a list, and not just joined into one tensor", name)
-    if argument(call, 0, "tensors") is not later[0] or call not in _certain_after(found, block):
-        raise Refusal(f"`{name.id}` is not always joined right after the loop", call)
-    flow, start, end = (
-        module.flow(call),
-        module.source.span(found.statement).end,
-        module.source.span(call).start,
-    )
-    options = (
-        n
-        for n in ast.walk(call)
-        if isinstance(n, ast.Name) and n is not later[0] and n in flow.reads
-    )
-    if any(
-        flow.reads[option] is not flow.version(option.id, found.statement) for option in options
-    ):
+        raise Refusal(f"`{name}` is used as a list, and not just joined into one tensor", filler)
+    is_certain = module.reaching(later[0]) == [definition] and call in _certain_after(block, filler)
+    if call.args[:1] != later or not is_certain:
+        raise Refusal(f"`{name}` is not always joined after the loop", call)
+    options = (n for n in ast.walk(call) if isinstance(n, ast.Name) and n not in later)
+    if any(flow.reads.get(option) is not flow.version(option.id, filler) for option in options):
         raise Refusal(f"{quote(call)} has an argument that is set after the loop starts", call)
-    nodes = (
-        node
-        for statement in block
-        for node in ast.walk(statement)
-        if isinstance(node, ast.expr | ast.stmt)
-    )
-    between = [
-        n
-        for n in nodes
-        if start <= module.source.span(n).start and module.source.span(n).end <= end
-    ]
-    if any(getattr(node, "attr", "") == "set_grad_enabled" for node in between):
-        raise Refusal(f"gradients are switched on or off before `{name.id}` is joined", call)
-    found.lists.append(
-        Joined(name.id, creation, call, not any(_may_write(module, n) for n in between))
-    )
+    between = list(_between(module, block, module.source.span(filler).end, call))
+    if any(isinstance(n, ast.Attribute) and n.attr == "set_grad_enabled" for n in between):
+        raise Refusal(f"gradients are switched on or off before `{name}` is joined", call)
+    return Joined(name, creation, call, not any(_may_write(module, node) for node in between))
 
 
 def _may_write(module: Module, node: ast.AST) -> bool:
     if isinstance(node, ast.Call):
         return "out" in [k.arg for k in node.keywords] or module.qualified(node.func) not in JOINERS
-    is_store = isinstance(node, ast.Subscript | ast.Attribute) and not isinstance(
-        node.ctx, ast.Load
-    )
-    return is_store or isinstance(node, ast.AugAssign)
+    if isinstance(node, ast.Subscript | ast.Attribute):
+        return not isinstance(node.ctx, ast.Load)
+    return isinstance(node, ast.AugAssign)
 
 
-def _creation(module: Module, definition: Definition | None) -> ast.stmt | None:
-    value = definition.assigned if definition else None
-    if value is None or ast.unparse(value) not in ("[]", "list()"):
-        return None
-    statement = module.statement(value)
-    single = len(getattr(statement, "targets", [None])) == 1
-    return statement if single and stands_alone(module.source, statement) else None
-
-
-def _certain_after(found: Region, block: list[ast.stmt]) -> Iterator[ast.AST]:
-    for statement in block[block.index(found.statement) + 1 :]:
-        if isinstance(
-            statement, ast.Assign | ast.AugAssign | ast.AnnAssign | ast.Return | ast.Expr
-        ):
+def _certain_after(block: list[ast.stmt], first: ast.stmt) -> Iterator[ast.AST]:
+    for statement in block[block.index(first) + 1 :]:
+        if isinstance(statement, _Simple):
             yield from unconditional(statement)
         if any(isinstance(n, ast.Return | ast.Break | ast.Continue) for n in ast.walk(statement)):
             return

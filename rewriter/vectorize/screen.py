@@ -55,32 +55,6 @@ _RANDOM = ("rand", "normal", "bernoulli", "multinomial", "dropout", "uniform", "
 _FOREIGN = (ast.Yield, ast.YieldFrom, ast.Await, ast.Lambda, ast.NamedExpr, ast.JoinedStr, ast.Dict)
 
 
-def is_over_tensors(module: Module, node: Candidate) -> bool:
-    """Whether the code could be about tensors at all. Other loops are not even mentioned."""
-    function = module.function(node)
-    text = module.source.segment(function) if function else ""
-    names = {
-        bound
-        for alias in module.nodes(ast.alias)
-        if "torch" in module.imported(alias)
-        for bound in [alias.asname or alias.name.partition(".")[0]]
-    }
-    if not any(mark in text for mark in (*names, ".size(", ".shape", ".new_", ".clone(")):
-        return False
-    return isinstance(node, ast.Call | ast.Assign) or any(map(_has_effect, ast.walk(node)))
-
-
-def _has_effect(node: ast.AST) -> bool:
-    match node:
-        case ast.Subscript(ctx=ast.Store()) | ast.AugAssign():
-            return True
-        case ast.Attribute(attr=name):
-            return name == "append" or name in STORING
-        case ast.Assign(targets=[ast.Name(id=name)], value=ast.BinOp() as value):
-            return any(isinstance(part, ast.Name) and part.id == name for part in ast.walk(value))
-    return False
-
-
 def screen(module: Module, root: Candidate) -> None:
     """Raise `Refusal` for syntax that the tracer is certain to refuse."""
     for node in ast.walk(root):
@@ -115,7 +89,6 @@ def _may_be_pure(module: Module, function: ast.expr) -> bool:
     name = function.attr
     if owner := owner_of_self(module, function.value):
         values = [store.value for entry in owner.lineage for store in entry.stores.get(name, [])]
-        return bool(owner.find_method(name) or values) and all(
-            isinstance(value, ast.Call) for value in values
-        )
+        is_layer = bool(values) and all(isinstance(value, ast.Call) for value in values)
+        return is_layer or (owner.find_method(name) is not None and not values)
     return name.removesuffix("_") in PURE or name in STORING or name == "append"

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from torch import fx
 
-from rewriter.analysis.facts.sizes import ONE, ZERO
+from rewriter.analysis.facts.sizes import Size
 from rewriter.vectorize import graph as g
 from rewriter.vectorize.batch.code import Code, is_effect, trimmed
 from rewriter.vectorize.graph import Style, info
@@ -76,40 +77,22 @@ def _merge_subscripts(code: Code, node: fx.Node, inner: fx.Node) -> fx.Node | No
 def _subscript_before_move(code: Code, node: fx.Node, inner: fx.Node) -> fx.Node | None:
     """`x[:n].to(d)[:, None]` reads better as `x[:n][:, None].to(d)`, whose subscripts merge."""
     source = g.operand(inner)
-    mergeable = g.operation(source) in (g.LOAD, "reshape") and _is_private(source)
-    if (
-        not _is_private(inner)
-        or not mergeable
-        or not _adds_dims_only(g.indices(node))
-        or info(node).name
-    ):
+    mergeable = (
+        g.operation(source) in (g.LOAD, "reshape") and _is_private(source) and _is_private(inner)
+    )
+    if not mergeable or not _adds_dims_only(g.indices(node)) or info(node).name:
         return None
+    details = replace(info(node), path=info(inner).path, hint=info(source).hint)
     with code.graph.inserting_before(inner):
-        details = g.Info(
-            Style.SUBSCRIPT,
-            path=info(inner).path,
-            hint=info(source).hint,
-            syntax=info(inner).syntax,
-        )
-        inner.args = (
-            g.add(code.graph, g.LOAD, details, [source, g.indices(node)]),
-            *inner.args[1:],
-        )
+        inner.update_arg(0, g.add(code.graph, g.LOAD, details, [source, g.indices(node)]))
     return inner
 
 
 def _widen_reshape(code: Code, node: fx.Node, inner: fx.Node) -> fx.Node | None:
     """`x.reshape(n)[:, None]` is `x.reshape(n, 1)`."""
-    sizes = list(inner.args[1:])
-    if (
-        not _is_private(inner)
-        or not _adds_dims_only(g.indices(node))
-        or any(
-            isinstance(s, tuple | list) or g.operation(s) == "add"
-            for s in sizes
-            if isinstance(s, fx.Node | tuple | list)
-        )
-    ):
+    sizes: list[Any] = list(inner.args[1:])
+    spelled_out = all(isinstance(size, Size | int) for size in sizes)
+    if not _is_private(inner) or not _adds_dims_only(g.indices(node)) or not spelled_out:
         return None
     shape = [1 if index is None else sizes.pop(0) for index in g.indices(node)]
     inner.args = (inner.args[0], *shape, *sizes)
@@ -119,11 +102,8 @@ def _widen_reshape(code: Code, node: fx.Node, inner: fx.Node) -> fx.Node | None:
 def _last_shape_wins(code: Code, node: fx.Node, inner: fx.Node) -> fx.Node | None:
     if not _is_private(inner) or info(node).style != Style.METHOD:
         return None
-    node.args, node.target, info(node).spelling = (
-        (inner.args[0], *node.args[1:]),
-        "reshape",
-        "reshape",
-    )
+    node.update_arg(0, inner.args[0])
+    node.target = info(node).spelling = "reshape"
     return node
 
 
@@ -164,10 +144,10 @@ def _skip_inner_cast(code: Code, node: fx.Node, inner: fx.Node) -> fx.Node | Non
 
 def _pick_from_range(code: Code, node: fx.Node, inner: fx.Node) -> fx.Node | None:
     """`torch.arange(n)[picked]` is `picked`."""
-    picks = g.indices(node)
-    is_pick = len(picks) == 1 and isinstance(picks[0], fx.Node) and _comes_from_nonzero(picks[0])
-    is_plain = len(inner.args) == 1 or (inner.args[0] == ZERO and inner.args[2:] == (ONE,))
-    return picks[0] if is_pick and is_plain and "dtype" not in inner.kwargs else None  # type: ignore[no-any-return]
+    picks = g.nodes_in(g.indices(node))
+    from_zero = len(inner.args) == 1 and "dtype" not in inner.kwargs
+    is_pick = len(g.indices(node)) == 1 and bool(picks) and picks[0] is g.indices(node)[0]
+    return picks[0] if from_zero and is_pick and _comes_from_nonzero(picks[0]) else None
 
 
 def _comes_from_nonzero(node: fx.Node) -> bool:

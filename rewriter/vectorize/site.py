@@ -40,9 +40,13 @@ class Operand:
 
     @property
     def may_be_an_empty_vector(self) -> bool:
-        """`torch.tensor([])` often stands for a table with no rows, and has too few dims for one."""
+        """`torch.tensor([])` often stands for a table with no rows, though it has one dim."""
         shape = self.declared.shape
-        return self.rank is None and bool(self.kind & Kind.SHAPED and shape.rest) and len(shape.dims) < 2
+        return (
+            self.rank is None
+            and bool(self.kind & Kind.SHAPED and shape.rest)
+            and len(shape.dims) < 2
+        )
 
 
 @dataclass
