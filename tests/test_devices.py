@@ -236,3 +236,26 @@ def test_anchor_for_names_the_tensor_that_a_device_is_used_with():
     module = Projects().open(Source(textwrap.dedent(text)))
     [device] = [node for node in module.nodes(ast.Attribute) if node.attr == "device"]
     assert anchor_for(module, device) == "x.device"
+
+
+def test_tensor_that_a_helper_turns_into_a_parameter_is_left_alone():
+    text = """
+        import torch
+        from torch import nn
+
+        class Bank(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self._build()
+
+            def _build(self):
+                self.rates = torch.ones(3)
+                self.steps = torch.arange(3)
+                self.steps = self.steps * 2
+                self.rates = nn.Parameter(self.rates)
+
+            def forward(self, x):
+                self.steps = self.steps.to(x.device)
+                return x.abs() * self.rates * self.steps
+    """
+    assert fixed(text) == textwrap.dedent(text)

@@ -56,7 +56,9 @@ class Program:
         self._known: dict[Hashable, object] = {}
         self._evidence: dict[ast.AST, Evidence] = {}
         self._runs: dict[FunctionNode, Frame] = {}
-        self._under_way: set[FunctionNode] = set()
+        self._under_way: list[FunctionNode] = []
+        # Runs that read an attribute while another method was still setting it.
+        self._provisional: set[FunctionNode] = set()
         self._nesting = 0
 
     def _once(self, key: Hashable, work: Callable[[], _Answer], meanwhile: _Answer) -> _Answer:
@@ -74,11 +76,13 @@ class Program:
 
     def run(self, module: Module, function: FunctionNode) -> Frame:
         """The function's run on any arguments. One that is still under way is partly filled."""
-        if function not in self._runs:
+        is_stale = function in self._provisional and not self._under_way
+        if function not in self._runs or is_stale:
+            self._provisional.discard(function)
             frame = self._runs[function] = Frame(self, module, function)
-            self._under_way.add(function)
+            self._under_way.append(function)
             frame.trace.note(Fate.RETURNED, frame.run({}))
-            self._under_way.remove(function)
+            self._under_way.pop()
         return self._runs[function]
 
     def evidence(self, module: Module, function: FunctionNode | ast.Module) -> Evidence:
@@ -156,8 +160,10 @@ class Program:
 
     def _attribute(self, cls: Class, name: str) -> Value:
         # While a method that sets it is still being run, only part of its values is known.
-        stores = stores_of(cls, name)
-        unfinished = frozenset(self._under_way.intersection(store.method.node for store in stores))
+        setters = {store.method.node for store in stores_of(cls, name)}
+        unfinished = tuple(function for function in self._under_way if function in setters)
+        if unfinished:
+            self._provisional.update(self._under_way[self._under_way.index(unfinished[0]) + 1 :])
         work = partial(self._read_attribute, cls, name)
         return self._once(("attribute", cls, name, unfinished), work, UNKNOWN)
 
