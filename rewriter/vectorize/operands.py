@@ -163,7 +163,7 @@ def assume_likely_ranks(record: Recorder, demands: Demands) -> None:
     site, learnt = record.site, False
     for load in record.nodes(g.LOAD):
         found = record.accessed(load)
-        if load not in demands or not found or not (found.checked or site.bold):
+        if load not in demands or not found or found.rank is not None or not (found.checked or site.bold):
             continue
         rank = _likely_rank(record, found, load, demands) if record.fact(load).shape.rest else None
         if rank is not None and rank >= len(record.fact(load.args[0]).shape.dims):

@@ -128,6 +128,8 @@ class Site:
         found = self.operands[text]
         if not found.kind & kind:
             raise Refusal(f"`{text}` is used both as a number and as a tensor", found.syntax)
+        if found.kind in kind:  # Tracing again would only lead back here.
+            raise Refusal(f"the type of what is made from `{text}` is not known", found.syntax)
         found.kind, found.checked = found.kind & kind, checked
         raise Retrace
 
