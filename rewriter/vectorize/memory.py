@@ -74,7 +74,7 @@ def shrinks_growth(record: Recorder, node: fx.Node) -> bool:
     """Whether a node reduces such a value, so that the result does not justify the memory."""
     name = g.operation(node)
     if name in ("cosine_similarity", "pairwise_distance", "dot") or name.endswith("_loss"):
-        return len({info(source).axes for source in node.all_input_nodes if info(source).axes}) > 1
+        return all(info(source).axes != info(node).axes for source in node.all_input_nodes)
     if name == g.HELPER:
         return any(shrinks_growth(record, part) for part in info(node).body)
     grown = [
