@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from torch import fx
@@ -14,6 +14,7 @@ from rewriter.vectorize import graph as g
 from rewriter.vectorize.batch import numbers
 from rewriter.vectorize.batch.batcher import Batcher
 from rewriter.vectorize.batch.broadcast import broadcast
+from rewriter.vectorize.batch.code import is_stored_to
 from rewriter.vectorize.batch.layout import (
     ALL,
     ITEM,
@@ -22,13 +23,14 @@ from rewriter.vectorize.batch.layout import (
     Layout,
     Value,
     axis_dim,
-    dim_at,
+    indexed_dim,
     leading,
-    permuted,
+    require_unpadded,
     tidy,
 )
+from rewriter.vectorize.batch.reasons import unknown_index_rank
 from rewriter.vectorize.graph import Axis, info, shown
-from rewriter.vectorize.refusal import NeedsFacts, Refusal, quote
+from rewriter.vectorize.refusal import NeedsFacts, Refusal
 
 
 @dataclass
@@ -43,117 +45,94 @@ class Access:
     windows: list[tuple[Axis, Size, Size]] = field(default_factory=list)  # With length and step.
 
 
+@dataclass(frozen=True)
+class _Part:
+    """What takes the place of one index. A `Value` is an index tensor that is not yet lined up."""
+
+    index: Any
+    leaves: Layout = ()  # The dims that it leaves in the result.
+
+
 def plan(batcher: Batcher, node: fx.Node, slices: bool = True) -> Access:
     """How to say a load or store. Without `slices`, every index that varies becomes a tensor."""
-    base = batcher.value(g.operand(node))
-    if (
-        _moves_early(batcher, node)
-        and sum(g.operation(u) == g.LOAD for u in g.operand(node).users) > 1
-    ):
-        base = batcher.places.moved(base, batcher.places.home)
-    access, indices = Access(leading(batcher.code, base)), g.indices(node)
-    if base.padded:
-        raise NeedsFacts("the rank of an operand is not known")
-    shape = batcher.fact(node.args[0]).shape
-    used = [index for index in indices if index is not None and index is not ...]
-    rank = base.rank
-    tail: Layout = (REST,) if rank is None else (ITEM,) * (rank - len(used))
-    labels: list[list[Label]] = []
-    tensors: dict[int, Value] = {}
-    if base.axes and g.axes_of(indices):
-        indices, base = _with_own_axes(batcher, access, indices, labels, tensors), access.base
+    access, indices = Access(_base(batcher, node)), g.indices(node)
+    rank = access.base.rank
+    used = sum(index is not None and index is not ... for index in indices)
+    unindexed: Layout = (REST,) if rank is None else (ITEM,) * (rank - used)
+    if g.axes_of(indices):  # Each trip takes from its own part of a base that varies.
+        parts = [_Part(_each_trip(batcher, access.base, axis)) for axis in access.base.axes]
     else:
-        access.indices += [ALL] * len(base.axes)
-        labels += [[axis] for axis in access.base.axes]
-    dim = 0
+        parts = [_Part(ALL, (axis,)) for axis in access.base.axes]
     for position, index in enumerate(indices):
         if index is ...:
-            dim = -sum(later is not None for later in indices[position + 1 :])
-        label, said = (
-            _index(batcher, access, node, position, shape.size(dim), slices)
-            if index is not ...
-            else (list(tail), ...)
-        )
-        if isinstance(said, Value):
-            tensors[len(access.indices)] = said
-        access.indices.append(said)
-        labels.append(label)
-        dim += index is not None and index is not ...
-    if ... not in indices:
-        labels.append(list(tail))
-    _place_tensors(batcher, node, access, labels, tensors)
-    access.layout = tidy([label for group in labels for label in group])
+            parts.append(_Part(..., unindexed))
+        elif g.axes_of(index):
+            parts.append(_varying_index(batcher, access, node, position, slices))
+        else:
+            parts.append(_fixed_index(batcher, node, position))
+    access.indices = [part.index for part in parts]
+    labels = _line_up_tensors(batcher, node, access, parts)
+    access.layout = tidy(labels if ... in indices else [*labels, *unindexed])
     if access.layout.count(REST) > 1:
         raise Refusal(f"the rank of an index in {shown(node)} is not known")
     return access
 
 
-def _moves_early(batcher: Batcher, node: fx.Node) -> bool:
+def _base(batcher: Batcher, node: fx.Node) -> Value:
+    source = g.operand(node)
+    base = batcher.value(source)
+    if moves_early(batcher, node) and sum(g.operation(u) == g.LOAD for u in source.users) > 1:
+        base = batcher.places.moved(base, batcher.places.home)  # One move serves all the loads.
+    require_unpadded(base)
+    return leading(batcher.code, base)
+
+
+def moves_early(batcher: Batcher, node: fx.Node) -> bool:
     """Single elements that are going to be moved anyway are best moved once, as they are read."""
     base = g.operand(node)
-    if (
-        g.operation(node) != g.LOAD
-        or info(base).axes
-        or any(g.operation(u) == g.STORE and u.args[0] is base for u in base.users)
-    ):
+    if g.operation(node) != g.LOAD or info(base).axes or is_stored_to(base):
         return False
-    found = batcher.site.operands.get(info(base).spelling)
+    found = batcher.record.accessed(node)
     single = batcher.fact(node).shape.rank == 0 or batcher.demands[node].single
     just_stored = all(g.operation(user) == g.STORE for user in node.users)
-    return (
-        single and not just_stored and node not in batcher.observed and not (found and found.index)
-    )
+    is_index = found is not None and found.index
+    return single and not (just_stored or is_index or node in batcher.observed)
 
 
-def _with_own_axes(
-    batcher: Batcher,
-    access: Access,
-    indices: tuple[Any, ...],
-    labels: list[list[Label]],
-    tensors: dict[int, Value],
-) -> tuple[Any, ...]:
-    """A value that varies and is indexed by one that varies: each trip takes from its own part."""
-    for axis in access.base.axes:
-        code = batcher.code.function(
-            "torch.arange", axis.size, **batcher.places.keyword(access.base.device)
-        )
-        info(code).hint = info(code).hint or axis.name
-        tensors[len(access.indices)] = Value(
-            code, (axis,), batcher.record.symbols.unknown(Kind.INT), access.base.device
-        )
-        access.indices.append(code)
-        labels.append([])
-    return indices
+def _each_trip(batcher: Batcher, base: Value, axis: Axis) -> Value:
+    code = batcher.code.function("torch.arange", axis.size, **batcher.places.keyword(base.device))
+    info(code).hint = info(code).hint or axis.name
+    return Value(code, (axis,), batcher.record.symbols.unknown(Kind.INT), base.device)
 
 
-def _index(
-    batcher: Batcher, access: Access, node: fx.Node, position: int, size: Size | None, slices: bool
-) -> tuple[list[Label], Any]:
-    """The dims that one index leaves, and what takes its place."""
+def _fixed_index(batcher: Batcher, node: fx.Node, position: int) -> _Part:
+    index = g.indices(node)[position]
+    if index is None or isinstance(index, slice):
+        return _Part(batcher.fixed(index), (ITEM,))
+    if isinstance(index, fx.Node) and is_scalar_index(batcher.fact(index)):
+        return _Part(batcher.fixed(index))
+    _require_last(batcher, node, position)
+    return _Part(batcher.fixed(index), (REST,))
+
+
+def _varying_index(
+    batcher: Batcher, access: Access, node: fx.Node, position: int, slices: bool
+) -> _Part:
     indices = g.indices(node)
-    index, syntax = indices[position], info(node).syntax
-    if not g.axes_of(index):
-        if index is None or isinstance(index, slice):
-            return [ITEM], batcher.fixed(index)
-        if isinstance(index, fx.Node) and is_scalar_index(batcher.fact(index)):
-            return [], batcher.fixed(index)
-        _require_last(batcher, node, position)
-        return [REST], batcher.fixed(index)
+    index = indices[position]
+    size = batcher.fact(node.args[0]).shape.size(indexed_dim(indices, position))
     others = g.axes_of(indices[:position], indices[position + 1 :], node.args[0])
     if isinstance(index, slice):
-        axis = _window(batcher, access, node, index, size, others)
-        return [axis], access.indices.pop()
-    if (
-        not isinstance(index, fx.Node)
-        or batcher.fact(index).dtype == "bool"
-        or batcher.fact(index).kind == Kind.BOOL
-    ):
-        raise Refusal(f"the size of {quote(syntax)} changes from trip to trip", syntax)
-    if slices and (found := _as_slice(batcher, access, index, size, others)):
-        return [found[0]], found[1]
+        return _window(batcher, access, node, index, size, others)
+    fact = batcher.fact(index)
+    if not isinstance(index, fx.Node) or fact.dtype == "bool" or fact.kind == Kind.BOOL:
+        raise Refusal(f"the size of {shown(node)} changes from trip to trip", info(node).syntax)
+    if slices and (part := _as_slice(batcher, access, index, size, others)):
+        return part
     value = batcher.operand(index, access.base.device)
-    value = numbers.cast(batcher, value, Kind.INT) if value.fact.is_number else value
-    return [], batcher.places.moved(value, access.base.device)
+    if value.fact.is_number:
+        value = numbers.cast(batcher, value, Kind.INT)
+    return _Part(batcher.places.moved(value, access.base.device))
 
 
 def _require_last(batcher: Batcher, node: fx.Node, position: int) -> None:
@@ -164,9 +143,9 @@ def _require_last(batcher: Batcher, node: fx.Node, position: int) -> None:
     simple = all(isinstance(index, slice) and not g.axes_of(index) for index in later)
     if simple and all(batcher.record.size(index) for index in varying) and not batcher.parent:
         return
-    for text in batcher.record.unknown_operands(g.nodes_in(indices[position])[0]):
-        batcher.site.narrow(text, Kind.INT, checked=True)
-    raise NeedsFacts(f"{quote(syntax)} has an index that may pick several items", syntax)
+    for source in g.nodes_in(indices[position])[:1]:
+        batcher.check_type(source, Kind.INT)
+    raise NeedsFacts(f"{shown(node)} has an index that may pick several items", syntax)
 
 
 def _linear(
@@ -183,26 +162,35 @@ def _linear(
 
 def _as_slice(
     batcher: Batcher, access: Access, index: fx.Node, size: Size | None, others: frozenset[Axis]
-) -> tuple[Axis, slice] | None:
+) -> _Part | None:
+    """The slice for an index that steps evenly and never wraps around."""
     site, linear = batcher.site, _linear(batcher, index, others)
     if linear is None:
         return None
     axis, slope, first = linear
     falls = site.proves(-slope - 1)
-    if falls:
+    if falls:  # A slice cannot step down, so take the same elements upwards and flip them.
         slope, first = -slope, first + slope * (axis.count - 1)
     if not site.proves(slope - 1) or not site.proves(first):
         return None
     if not site.proves(first, running=False):
-        site.needs_trips.add(axis)
-    access.flipped += [axis] * falls
+        site.needs_trips.add(axis)  # With no trips, a bound could be negative and wrap around.
+    if falls:
+        access.flipped.append(axis)
     start, stop, step = numbers.bounds(axis, slope, first)
-    end: Size | int | None = stop
-    if size is not None and site.shows(site.meaning(stop) - size, running=False):
-        end = None
-    elif size is not None and (short := (size - site.meaning(stop)).constant):
-        end = -short
-    return axis, slice(None if start == ZERO else start, end, None if step == ONE else step)
+    end = _plainest_stop(batcher, stop, size)
+    said = slice(None if start == ZERO else start, end, None if step == ONE else step)
+    return _Part(said, (axis,))
+
+
+def _plainest_stop(batcher: Batcher, stop: Size, size: Size | None) -> Size | int | None:
+    """None for the end of the dim, and a negative number for a constant distance from it."""
+    if size is None:
+        return stop
+    excess = batcher.site.meaning(stop) - size
+    if batcher.site.shows(excess, running=False):
+        return None
+    return excess.constant or stop
 
 
 def _window(
@@ -212,26 +200,19 @@ def _window(
     index: slice,
     size: Size | None,
     others: frozenset[Axis],
-) -> Axis:
-    """A slice of one length that moves along. It must never run over the edge, where it would shrink."""
+) -> _Part:
+    """A slice of one length that moves along. It must not run over the edge, and shrink there."""
     site, record, syntax = batcher.site, batcher.record, info(node).syntax
     linear, stop = _linear(batcher, index.start, others), record.size(index.stop)
     length = stop - (record.size(index.start) or ZERO) if stop else None
-    moves = length is not None and any(str(atom).startswith("#") for atom in length.atoms())
-    if (
-        linear is None
-        or length is None
-        or moves
-        or index.step is not None
-        or size is None
-        or g.operation(node) == g.STORE
-        or info(node).path
-    ):
-        raise Refusal(f"the size of {quote(syntax)} may change from trip to trip", syntax)
+    # Windows overlap, so they cannot be written; and a condition may be what keeps them inside.
+    plain_read = g.operation(node) == g.LOAD and not info(node).path and index.step is None
+    if not plain_read or linear is None or size is None or length is None or g.varies(length):
+        raise Refusal(f"the size of {shown(node)} may change from trip to trip", syntax)
     axis, step, first = linear
     end, limit = first + step * (axis.count - 1) + length, record.spell_size(size)
     if limit is None:
-        raise Refusal(f"{quote(syntax)} may run over the edge", syntax)
+        raise Refusal(f"{shown(node)} may run over the edge", syntax)
     site.require(step - 1, f"{step} > 0", syntax)
     site.require(length - 1, f"{length} > 0", syntax)
     site.require(first, f"{first} >= 0", syntax)
@@ -239,73 +220,36 @@ def _window(
     site.needs_trips.add(axis)
     fills = site.proves(end + step - 1 - limit)
     access.windows.append((axis, length, step))
-    access.indices.append(slice(None if first == ZERO else first, None if fills else end))
-    return axis
+    return _Part(slice(None if first == ZERO else first, None if fills else end), (axis,))
 
 
-def _place_tensors(
-    batcher: Batcher,
-    node: fx.Node,
-    access: Access,
-    labels: list[list[Label]],
-    tensors: dict[int, Value],
-) -> None:
-    """Index tensors broadcast together. Their dims go where they stand, or first if they are apart."""
-    if not tensors:
-        return
-    if any(REST in group for group in labels[:-1]) and ... not in access.indices:
-        raise NeedsFacts(f"{shown(node)} has an index that may pick several items")
-    values, shape = broadcast(batcher, node, list(tensors.values()))
-    access.gathered = list(tensors)
-    for position, value in zip(tensors, values, strict=True):
-        access.indices[position] = value.code
-    first, last = min(tensors), max(tensors)
-    apart = any(labels[position] for position in range(first, last))
-    if (apart and shape.rank != 0) or shape.padded:
-        raise NeedsFacts(f"the rank of an index in {shown(node)} is not known")
-    labels.insert(0 if apart else first, list(shape.layout))
-
-
-def load(batcher: Batcher, node: fx.Node) -> Value:
-    access, code = plan(batcher, node), batcher.code
-    picked = code.subscript(access.base.code, access.indices)
+def _line_up_tensors(
+    batcher: Batcher, node: fx.Node, access: Access, parts: list[_Part]
+) -> list[Label]:
+    """Broadcast the index tensors together, and give the dims that all the parts leave."""
+    groups = [part.leaves for part in parts]
+    access.gathered = [k for k, part in enumerate(parts) if isinstance(part.index, Value)]
     if access.gathered:
-        info(picked).gathers = True
-    value = Value(picked, access.layout, batcher.fact(node), access.base.device)
-    value = _unfolded(batcher, flipped(batcher, value, access), access)
-    if value.code is not access.base.code and not info(g.operand(node)).axes:
-        name = info(g.operand(node)).name or info(g.operand(node)).spelling.rpartition(".")[2]
-        suffix = "".join(axis.name for axis in value.axes if len(axis.name) < 3) or "part"
-        info(value.code).hint = f"{name}_{suffix}" if name.isidentifier() else "part"
-    return (
-        batcher.places.moved(value, batcher.places.home) if _moves_early(batcher, node) else value
-    )
+        if any(REST in group for group in groups) and ... not in access.indices:
+            raise NeedsFacts(f"{shown(node)} has an index that may pick several items")
+        tensors, shape = broadcast(batcher, node, [parts[k].index for k in access.gathered])
+        for position, tensor in zip(access.gathered, tensors, strict=True):
+            access.indices[position] = tensor.code
+        # Their dims go where they stand, or first if other dims lie between them.
+        first, last = access.gathered[0], access.gathered[-1]
+        apart = any(groups[first:last])
+        if (apart and shape.rank != 0) or shape.padded:
+            raise unknown_index_rank(node)
+        groups.insert(0 if apart else first, shape.layout)
+    return [label for group in groups for label in group]
+
+
+def subscripted(batcher: Batcher, node: fx.Node, access: Access) -> Value:
+    code = batcher.code.subscript(access.base.code, access.indices)
+    return Value(code, access.layout, batcher.fact(node), access.base.device)
 
 
 def flipped(batcher: Batcher, value: Value, access: Access) -> Value:
+    """Turned between the order of the trips and that of the slices."""
     dims = [axis_dim(value, axis) for axis in access.flipped if axis in value.axes]
     return value.with_code(batcher.code.method("flip", value.code, *dims)) if dims else value
-
-
-def _unfolded(batcher: Batcher, value: Value, access: Access) -> Value:
-    """`unfold` puts each window's dim last, and it belongs right after its axis."""
-    if not access.windows:
-        return value
-    code, tensor, layout = batcher.code, value.code, value.layout
-    windows = {axis: (length, step) for axis, length, step in access.windows}
-    if REST in layout[: max(layout.index(axis) for axis in windows)]:
-        raise NeedsFacts("the rank of a windowed tensor is not known")
-    wanted: list[Label] = []
-    order: list[int] = []
-    for position, label in enumerate(layout):
-        wanted.append(label)
-        order.append(position)
-        if isinstance(label, Axis) and label in windows:
-            tensor = code.method("unfold", tensor, dim_at(layout, position), *windows[label])
-            wanted.append(ITEM)
-            order.append(len(layout) + len(order) - position - 1)
-    if REST not in layout:
-        return value.with_code(permuted(code, tensor, order), wanted)
-    targets = tuple(place for place, source in enumerate(order) if source >= len(layout))
-    dims = (-1, targets[0]) if len(targets) == 1 else (tuple(range(-len(targets), 0)), targets)
-    return replace(value, code=code.method("movedim", tensor, *dims), layout=tidy(wanted))

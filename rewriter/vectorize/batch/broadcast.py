@@ -7,35 +7,40 @@ from dataclasses import replace
 
 from torch import fx
 
-from rewriter.analysis.facts.fact import Kind
+from rewriter.analysis.facts.fact import Shape
 from rewriter.analysis.facts.shapes import WHOLE
 from rewriter.vectorize import graph as g
 from rewriter.vectorize import hints
 from rewriter.vectorize.batch.batcher import Batcher
-from rewriter.vectorize.batch.layout import ITEM, REST, Layout, Value, aligned, axes_in
+from rewriter.vectorize.batch.layout import (
+    ITEM,
+    REST,
+    Layout,
+    Value,
+    aligned,
+    axes_in,
+    own_in,
+    tidy,
+)
 from rewriter.vectorize.demands import ELEMENTWISE
 from rewriter.vectorize.graph import shown
 from rewriter.vectorize.refusal import NeedsFacts
 
 
-def is_unknown(value: Value) -> bool:
-    """Whether it may be a number or a tensor."""
-    return not value.fact.is_tensor and bool(value.fact.kind & Kind.SHAPED)
-
-
 def gather_operands(batcher: Batcher, node: fx.Node, sources: Sequence[fx.Node]) -> list[Value]:
-    places = batcher.places
+    """The batched operands, on the device where the loop combined them."""
     placed = {n: batcher.operand(n) for n in sources if not batcher.is_placeless(n)}
     tensors = [value for value in placed.values() if value.fact.is_tensor]
-    others = [value for value in placed.values() if value.axes]
+    deciding = tensors or [value for value in placed.values() if value.axes]
     device = batcher.near
-    if tensors or others:
-        device = places.common(tensors or others, exact=node in batcher.observed)
+    if deciding:
+        device = batcher.places.common(deciding, exact=node in batcher.observed)
     values = [placed.get(source) or batcher.operand(source, device) for source in sources]
-    solid = [v.fact.is_tensor and bool(v.fact.shape.dims) for v in values]
     return [
-        replace(places.moved(value, device), device=device) if value.axes and not fixed else value
-        for value, fixed in zip(values, solid, strict=True)
+        replace(batcher.places.moved(value, device), device=device)
+        if value.axes and not value.has_dims
+        else value
+        for value in values
     ]
 
 
@@ -43,34 +48,32 @@ def broadcast(
     batcher: Batcher, node: fx.Node, values: Sequence[Value]
 ) -> tuple[list[Value], Value]:
     """The operands lined up, and a value with the layout and device of their result."""
-    known = [value for value in values if not is_unknown(value)]
-    layout = _common_layout(batcher, known)
+    varying = [value for value in values if value.axes]
+    to_align = [value for value in values if not value.is_unknown]
+    layout = _common_layout(batcher, to_align)
     padded = any(value.padded for value in values)
     rank = batcher.fact(node).shape.rank
-    if (
-        layout is None
-        and rank
-        and g.operation(node) in ELEMENTWISE
-        and all(value.rank is not None for value in values if value.axes)
-    ):
+    ranks_known = all(value.rank is not None for value in varying)
+    if layout is None and rank and ranks_known and g.operation(node) in ELEMENTWISE:
         # The result's rank is known, so no operand has more dims than that.
-        known = [value for value in values if value.axes]
-        layout = (*axes_in(_common_layout(batcher, known) or ()), *[ITEM] * rank)
-    elif len(known) < len(values) or layout is None:
-        layout, padded = _covering_layout(batcher, node, values), True
-        known = [value for value in values if value.axes]
-    opened = [
+        layout, to_align = (
+            (*axes_in(_common_layout(batcher, varying) or ()), *[ITEM] * rank),
+            varying,
+        )
+    elif layout is None or any(value.is_unknown for value in values):
+        layout, to_align, padded = _covering_layout(batcher, node, varying), varying, True
+    open_ended = [
         value
-        for value in known
+        for value in to_align
         if value.rank is None and value.layout.count(ITEM) == layout.count(ITEM)
     ]
-    rest = rest_of(batcher, opened[0]) if opened else None
-    lined_up = [aligned(batcher.code, v, layout, rest) if v in known else v for v in values]
-    lead = next(value for value in values if value.axes)
-    return lined_up, replace(lead, layout=layout, padded=padded)
+    rest = rest_of(batcher, open_ended[0]) if open_ended else None
+    lined_up = [aligned(batcher.code, v, layout, rest) if v in to_align else v for v in values]
+    return lined_up, replace(varying[0], layout=layout, padded=padded)
 
 
 def _common_layout(batcher: Batcher, values: Sequence[Value]) -> Layout | None:
+    """A layout that all the values broadcast to. None if their ranks do not settle one."""
     shaped = [value for value in values if value.rank != 0]
     if any(value.rank is None for value in shaped):
         if len({batcher.record.symbols.settled(value.fact).shape for value in shaped}) > 1:
@@ -78,62 +81,57 @@ def _common_layout(batcher: Batcher, values: Sequence[Value]) -> Layout | None:
         own: Layout = (REST,)
     else:
         own = (ITEM,) * max((value.rank or 0 for value in shaped), default=0)
-    axes = [axis for axis in batcher.order if any(axis in value.axes for value in values)]
+    axes = batcher.axes_of(values)
     for value in shaped:  # An operand that has everything in a good order can stay as it is.
-        whole = value.rank is None or value.rank == len(own)
-        alone = all(other.rank == 0 or other.layout == value.layout for other in values)
-        if (
-            whole
-            and list(value.axes) == axes
-            and (value.rank is not None or (alone and value.layout[-1] is REST))
-        ):
+        if value.rank is None:
+            agreed = all(other.layout == value.layout for other in shaped)
+            suits_all = agreed and value.layout[-1] is REST
+        else:
+            suits_all = value.rank == len(own)
+        if suits_all and list(value.axes) == axes:
             return value.layout
     return (*axes, *own)
 
 
-def _covering_layout(batcher: Batcher, node: fx.Node, values: Sequence[Value]) -> Layout:
+def _covering_layout(batcher: Batcher, node: fx.Node, varying: Sequence[Value]) -> Layout:
     """An operand of unknown rank is harmless where another already has all the result's dims."""
-    varying = [value for value in values if value.axes]
     layout, demand = _common_layout(batcher, varying), batcher.demands[node]
-    within = demand.within
-    covers = within and any(
-        v.fact.is_tensor and _covers(v, within.rank, v.fact.shape == within) for v in varying
-    )
-    if layout is None or not covers or demand.rank_matters:
-        for source in node.all_input_nodes:
-            _pick_a_type(batcher, source)
+    covered = any(_covers(value, demand.within) for value in varying)
+    unknown = batcher.unknown_operands(node.all_input_nodes)
+    if layout is None or not covered or demand.rank_matters:
+        for text in unknown:
+            # A check for a plain number gives simpler code than allowing for any rank.
+            if batcher.site.has_checks and hints.is_number(batcher.site, text):
+                batcher.site.narrow(text, WHOLE, checked=True)
         raise NeedsFacts(f"the ranks of the operands of {shown(node)} are not known")
-    axes = [label for label in layout if label not in (ITEM, REST)]
-    for source in node.all_input_nodes:
-        for text in batcher.record.unknown_operands(source):
-            batcher.site.operands[text].tied_device = varying[0].device
-    return (*axes, *([REST] if REST in layout else [ITEM] * layout.count(ITEM)))
+    for text in unknown:
+        batcher.site.operands[text].tied_device = varying[0].device
+    return (*axes_in(layout), *tidy(own_in(layout)))
 
 
-def _covers(value: Value, rank: int | None, same_shape: bool) -> bool:
-    return same_shape or (rank is not None and value.rank == rank)
-
-
-def _pick_a_type(batcher: Batcher, source: fx.Node) -> None:
-    """A check that an operand is a plain number gives simpler code than allowing for any rank."""
-    for text in batcher.record.unknown_operands(source):
-        if batcher.site.has_checks and hints.is_number(batcher.site, text):
-            batcher.site.narrow(text, WHOLE, checked=True)
+def _covers(value: Value, shape: Shape | None) -> bool:
+    if shape is None or not value.fact.is_tensor:
+        return False
+    return value.fact.shape == shape or (shape.rank is not None and value.rank == shape.rank)
 
 
 def rest_of(batcher: Batcher, value: Value) -> fx.Node | None:
     """Code for how many dims the `REST` of a value stands for."""
     if value.rank is not None or value.padded:
         return None
+    tensor, others = _ending_alike(batcher, value)
+    rank = batcher.code.method("dim", tensor)
+    if not others:
+        return rank
+    return batcher.code.operator("sub" if others > 0 else "add", rank, abs(others))
+
+
+def _ending_alike(batcher: Batcher, value: Value) -> tuple[fx.Node, int]:
+    """The plainest tensor with the `REST` of a value, and how many more dims than that it has."""
     shape = batcher.record.symbols.settled(value.fact).shape
-    tensor, others = value.code, len(value.layout) - 1
     for node in batcher.record.graph.find_nodes(op="placeholder"):
         fact = batcher.fact(node)
         if fact.is_tensor and shape.rest and fact.shape.rest == shape.rest:
-            surplus = len(fact.shape.dims) - fact.shape.skip - len(shape.dims) + shape.skip
-            tensor, others = batcher.value(node).code, surplus + value.layout.count(ITEM)
-            break
-    rank = batcher.code.method("dim", tensor)
-    return (
-        batcher.code.operator("sub" if others > 0 else "add", rank, abs(others)) if others else rank
-    )
+            surplus = (len(fact.shape.dims) - fact.shape.skip) - (len(shape.dims) - shape.skip)
+            return batcher.value(node).code, surplus + value.layout.count(ITEM)
+    return value.code, len(value.layout) - 1

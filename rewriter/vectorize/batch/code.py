@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from torch import fx
@@ -12,6 +13,9 @@ from rewriter.vectorize import graph as g
 from rewriter.vectorize.graph import Info, Path, Style, info
 from rewriter.vectorize.site import Site
 from rewriter.vectorize.trace.recorder import SYMBOLS
+
+# What these say of a tensor stays true when it is written to.
+_METADATA = ("device", "dtype", "shape", "size", "dim", "python.len")
 
 
 class Code:
@@ -24,6 +28,15 @@ class Code:
         self.exact_stores: dict[fx.Node, fx.Node] = {}
         self._made: dict[str, fx.Node] = {}
 
+    @contextmanager
+    def under(self, path: Path) -> Iterator[None]:
+        """Put new nodes inside these `if` statements for a while."""
+        before, self.path = self.path, path
+        try:
+            yield
+        finally:
+            self.path = before
+
     def add(
         self,
         target: str,
@@ -33,12 +46,15 @@ class Code:
         keywords: Mapping[str, Any] | None = None,
     ) -> fx.Node:
         key = repr((style, spelling, tuple(arguments), dict(keywords or {})))
-        known = self._made.get(key)
-        if known is None or info(known).path != self.path[: len(info(known).path)]:
+        if key not in self._made or not self._is_in_scope(self._made[key]):
             path = () if style == Style.TEXT else self.path
             details = Info(style, spelling, syntax=self.syntax, path=path)
-            known = self._made[key] = g.add(self.graph, target, details, arguments, keywords)
-        return known
+            self._made[key] = g.add(self.graph, target, details, arguments, keywords)
+        return self._made[key]
+
+    def _is_in_scope(self, node: fx.Node) -> bool:
+        path = info(node).path
+        return self.path[: len(path)] == path
 
     def text(self, spelling: str) -> fx.Node:
         return self.add("operand", Style.TEXT, spelling)
@@ -55,16 +71,13 @@ class Code:
     def operator(self, name: str, *operands: Any) -> fx.Node:
         return self.add(name, Style.OPERATOR, SYMBOLS.get(name, name), operands)
 
-    def method(self, name: str, *arguments: Any, **keywords: Any) -> fx.Node:
-        inner = arguments[0]
-        if (
-            name == "flip" == g.operation(inner)
-            and inner.args[1:] == arguments[1:]
-            and not info(inner).name
-        ):
-            return g.operand(inner)
-        made = self.add(name, Style.METHOD, name, arguments, keywords)
-        return _inheriting(made, arguments[0])
+    def method(self, name: str, tensor: fx.Node, *arguments: Any, **keywords: Any) -> fx.Node:
+        # Flips cancel here, and not later, so that nothing counts on the copy that they make.
+        flips_back = name == "flip" == g.operation(tensor) and tensor.args[1:] == arguments
+        if flips_back and not info(tensor).name:
+            return g.operand(tensor)
+        made = self.add(name, Style.METHOD, name, [tensor, *arguments], keywords)
+        return _with_hint_of(made, tensor)
 
     def function(self, dotted: str, *arguments: Any, **keywords: Any) -> fx.Node:
         name = dotted.removeprefix("torch.").replace("builtins.", g.PYTHON)
@@ -73,13 +86,14 @@ class Code:
     def attribute(self, base: fx.Node, name: str) -> fx.Node:
         return self.add(name, Style.ATTRIBUTE, name, [base])
 
+    def dtype(self, tensor: fx.Node) -> fx.Node:
+        return self.attribute(tensor, "dtype")
+
     def subscript(self, base: fx.Node, indices: Sequence[Any]) -> fx.Node:
         indices = trimmed(indices)
-        return (
-            _inheriting(self.add(g.LOAD, Style.SUBSCRIPT, "", [base, indices]), base)
-            if indices
-            else base
-        )
+        if not indices:
+            return base
+        return _with_hint_of(self.add(g.LOAD, Style.SUBSCRIPT, "", [base, indices]), base)
 
     def store(self, base: fx.Node, indices: Sequence[Any], symbol: str, value: Any) -> fx.Node:
         return self._effect(g.STORE, Info(Style.STATEMENT, symbol), [base, trimmed(indices), value])
@@ -100,12 +114,17 @@ class Code:
     ) -> fx.Node:
         details.syntax, details.path = self.syntax, self.path
         effect = g.add(self.graph, target, details, arguments, keywords)
-        self._made = {k: node for k, node in self._made.items() if not reads(node, written(effect))}
+        changed = written(effect)  # What was read from it has to be read anew.
+        self._made = {key: node for key, node in self._made.items() if not reads(node, changed)}
         return effect
 
 
 def is_effect(node: fx.Node) -> bool:
     return info(node).style == Style.STATEMENT or g.operation(node).endswith("_")
+
+
+def is_stored_to(tensor: fx.Node) -> bool:
+    return any(g.operation(user) == g.STORE and user.args[0] is tensor for user in tensor.users)
 
 
 def written(effect: fx.Node) -> str:
@@ -120,7 +139,7 @@ def written(effect: fx.Node) -> str:
 
 def reads(node: fx.Node, variable: str) -> bool:
     """Whether a value depends on what a variable holds, and not just on its size or place."""
-    if g.operation(node) in ("device", "dtype", "shape", "size", "dim", "python.len"):
+    if g.operation(node) in _METADATA:
         return False
     return any(
         info(source).spelling == variable if source.op == "placeholder" else reads(source, variable)
@@ -136,7 +155,11 @@ def trimmed(indices: Sequence[Any]) -> tuple[Any, ...]:
     return tuple(kept)
 
 
-def _inheriting(node: fx.Node, source: Any) -> fx.Node:
-    if isinstance(source, fx.Node) and not info(node).hint:
-        info(node).hint = info(source).hint
+def last_name(node: fx.Node) -> str:
+    """The end of a node's spelling, to build a name on: `weight` of `self.weight`."""
+    return info(node).spelling.rpartition(".")[2]
+
+
+def _with_hint_of(node: fx.Node, source: fx.Node) -> fx.Node:
+    info(node).hint = info(node).hint or info(source).hint
     return node

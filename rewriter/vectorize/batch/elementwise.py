@@ -16,12 +16,10 @@ from rewriter.vectorize.batch.broadcast import broadcast, gather_operands
 from rewriter.vectorize.batch.layout import Value, aligned
 from rewriter.vectorize.batch.promotion import dtype_source, promoted
 from rewriter.vectorize.demands import KEEP_SHAPE
-from rewriter.vectorize.graph import Style, Test, info, shown
+from rewriter.vectorize.graph import Style, info, shown
 from rewriter.vectorize.refusal import NeedsFacts, Refusal
 
 _OPTIONS = Kind.NONE | Kind.OTHER | Kind.DTYPE | Kind.DEVICE
-# These take a number only as a number, never as a tensor of them.
-_NUMBERS_ONLY = {"masked_fill": 2}
 
 
 def unary(batcher: Batcher, node: fx.Node) -> Value:
@@ -37,52 +35,29 @@ def unary(batcher: Batcher, node: fx.Node) -> Value:
 
 def _plain_argument(batcher: Batcher, node: fx.Node, argument: Any) -> Any:
     """`x.to(y)` and `x.type_as(y)` want only the dtype and device of `y`."""
-    if (
-        g.operation(node) in ("to", "type_as")
-        and isinstance(argument, fx.Node)
-        and info(argument).axes
-    ):
-        value = batcher.value(argument)
-        plain = dtype_source(batcher, argument, value)
-        same_place = any(
-            batcher.value(n).code is plain and batcher.fact(n).device == value.fact.device
-            for n in g.upstream(argument)
-            if n.op == "placeholder"
-        )
-        return plain if same_place else value.code
-    return batcher.fixed(argument)
+    varies = isinstance(argument, fx.Node) and info(argument).axes
+    if not varies or g.operation(node) not in ("to", "type_as"):
+        return batcher.fixed(argument)
+    value = batcher.value(argument)
+    plain = dtype_source(batcher, argument, value)
+    same_place = any(
+        batcher.value(source).code is plain and batcher.fact(source).device == value.fact.device
+        for source in g.upstream(argument)
+        if source.op == "placeholder"
+    )
+    return plain if same_place else value.code
 
 
 def broadcasting(batcher: Batcher, node: fx.Node) -> Value:
-    name = g.operation(node)
+    _require_plain_arguments(node)
     sources = [n for n in node.all_input_nodes if not batcher.fact(n).within(_OPTIONS)]
-    only_numbers = [
-        *node.args[_NUMBERS_ONLY.get(name, 9) :],
-        node.kwargs.get("alpha"),
-        node.kwargs.get("value"),
-    ]
-    if g.axes_of(only_numbers) or len(g.nodes_in(node.args, node.kwargs)) != len(
-        g.nodes_in([a for a in (*node.args, *node.kwargs.values()) if isinstance(a, fx.Node)])
-    ):
-        raise Refusal(f"an argument of {shown(node)} changes from trip to trip")
-    values = gather_operands(batcher, node, sources)
-    # A mask takes no part in promotion.
-    masks = (
-        node.args[:1]
-        if name == "where" and info(node).style == Style.FUNCTION
-        else node.args[1:2]
-        if name in ("where", "masked_fill")
-        else ()
-    )
-    data = [k for k, source in enumerate(sources) if source not in masks]
-    cast = promoted(batcher, node, [sources[k] for k in data], [values[k] for k in data])
-    for position, value in zip(data, cast, strict=True):
-        values[position] = value
-    if (
-        name.startswith(("clamp", "clip"))
-        and len({bool(v.axes) or v.fact.is_tensor for v in values[1:]}) > 1
-    ):
-        raise Refusal(f"{shown(node)} has one bound that varies and one that does not")
+    operands = dict(zip(sources, gather_operands(batcher, node, sources), strict=True))
+    data = [source for source in sources if source not in _masks(node)]
+    cast = promoted(batcher, node, data, [operands[source] for source in data])
+    operands.update(zip(data, cast, strict=True))
+    values = list(operands.values())
+    if g.operation(node).startswith(("clamp", "clip")):
+        _require_like_bounds(node, values[1:])
     values, shape = broadcast(batcher, node, values)
     codes = dict(zip(sources, (value.code for value in values), strict=True))
 
@@ -93,38 +68,65 @@ def broadcasting(batcher: Batcher, node: fx.Node) -> Value:
     return batcher.result(node, batcher.code.like(node, arguments, keywords), shape)
 
 
+def _require_plain_arguments(node: fx.Node) -> None:
+    # torch takes these only as numbers, never as tensors of them.
+    numbers_only = [node.kwargs.get("alpha"), node.kwargs.get("value")]
+    if g.operation(node) == "masked_fill":
+        numbers_only += node.args[2:]
+    containers = [a for a in (*node.args, *node.kwargs.values()) if not isinstance(a, fx.Node)]
+    if g.axes_of(numbers_only) or g.nodes_in(containers):
+        raise Refusal(f"an argument of {shown(node)} changes from trip to trip")
+
+
+def _masks(node: fx.Node) -> tuple[Any, ...]:
+    """The operands that take no part in promotion."""
+    name = g.operation(node)
+    if name == "where" and info(node).style == Style.FUNCTION:
+        return node.args[:1]
+    return node.args[1:2] if name in ("where", "masked_fill") else ()
+
+
+def _require_like_bounds(node: fx.Node, bounds: list[Value]) -> None:
+    """`clamp` takes two numbers or two tensors, but not one of each."""
+    if len({bool(bound.axes) or bound.fact.is_tensor for bound in bounds}) > 1:
+        raise Refusal(f"{shown(node)} has one bound that varies and one that does not")
+
+
 def select(batcher: Batcher, node: fx.Node) -> Value:
     """`a if test else b`, where both sides may be worked out on every trip."""
     test, *sides = g.nodes_in(node.args)
     if not info(test).axes:
         return _by_option(batcher, node)
-    for holds, side in zip((True, False), sides, strict=True):
-        conditions.require_harmless(batcher, side, Test(test, holds))
-    facts = [batcher.fact(side) for side in sides]
-    if (
-        batcher.demands[node].dtype_matters
-        and not batcher.fact(node).is_number
-        and (facts[0].is_number != facts[1].is_number)
-    ):
-        raise Refusal(f"{shown(node)} is a number on some trips and a tensor on others")
-    tensors = [fact.shape for fact in facts if fact.is_tensor]
-    if (
-        batcher.demands[node].rank_matters
-        and len({*tensors, *(f.shape for f in facts if tensors)}) > 1
-    ):
-        raise Refusal(f"the two sides of {shown(node)} may differ in shape")
+    for side, condition in conditions.branches(node):
+        conditions.require_harmless(batcher, side, condition)
+    _require_like_sides(batcher, node)
     mask, *values = gather_operands(batcher, node, [test, *sides])
     if batcher.fact(node).is_number:
         values = _as_numbers(batcher, node, mask, values)
     else:
         values = promoted(batcher, node, sides, values)
     values, shape = broadcast(batcher, node, [mask, *values])
-    return batcher.result(
-        node, batcher.code.function("torch.where", *(v.code for v in values)), shape
-    )
+    chosen = batcher.code.function("torch.where", *(value.code for value in values))
+    return batcher.result(node, chosen, shape)
+
+
+def _require_like_sides(batcher: Batcher, node: fx.Node) -> None:
+    """`where` gives all trips one dtype and shape, which later code must not be able to tell."""
+    demand = batcher.demands[node]
+    first, second = (batcher.fact(side) for side in node.args[1:])
+    mixed = first.is_number != second.is_number and not batcher.fact(node).is_number
+    if demand.dtype_matters and mixed:
+        raise Refusal(f"{shown(node)} is a number on some trips and a tensor on others")
+    if (
+        demand.rank_matters
+        and (first.is_tensor or second.is_tensor)
+        and first.shape != second.shape
+    ):
+        raise Refusal(f"the two sides of {shown(node)} may differ in shape")
 
 
 def _as_numbers(batcher: Batcher, node: fx.Node, mask: Value, values: list[Value]) -> list[Value]:
+    """The sides, such that `where` gives doubles and not the default dtype."""
     if not batcher.fact(node).kind & Kind.FLOAT:
         return values
     if any(value.axes for value in values):
@@ -135,34 +137,31 @@ def _as_numbers(batcher: Batcher, node: fx.Node, mask: Value, values: list[Value
 
 
 def _by_option(batcher: Batcher, node: fx.Node) -> Value:
+    """A test that is the same on all trips stays a conditional expression."""
+    places = batcher.places
     test, first, second = (batcher.operand(source) for source in g.nodes_in(node.args))
-    alike = first.rank == second.rank and (
-        first.rank is not None or first.fact.shape == second.fact.shape
-    )
-    held = first.fact.is_tensor == second.fact.is_tensor and numbers.is_double(
-        first
-    ) == numbers.is_double(second)
-    if (
-        set(first.axes) != set(second.axes)
-        or not alike
-        or not held
-        or first.padded
-        or second.padded
-    ):
+    if not _are_held_alike(first, second):
         raise Refusal(f"the two sides of {shown(node)} differ in shape")
     with batcher.at(g.operand(node, 2)):
-        second = (
-            batcher.places.moved(aligned(batcher.code, second, first.layout), first.device)
-            if node not in batcher.observed
-            else aligned(batcher.code, second, first.layout)
-        )
+        second = aligned(batcher.code, second, first.layout)
+        if node not in batcher.observed:
+            second = places.moved(second, first.device)
     chosen = batcher.code.like(node, [test.code, first.code, second.code], {})
-    same = node not in batcher.observed or batcher.places.name(first.device) == batcher.places.name(
-        second.device
-    )
-    return replace(
-        batcher.result(node, chosen, first),
-        device=first.device if same else batcher.record.symbols.new("v"),
+    result = batcher.result(node, chosen, first)
+    if places.same(first.device, second.device):
+        return result
+    return replace(result, device=batcher.record.symbols.new("v"))
+
+
+def _are_held_alike(first: Value, second: Value) -> bool:
+    """Whether the same code can go on with either."""
+    return (
+        set(first.axes) == set(second.axes)
+        and first.rank == second.rank
+        and (first.rank is not None or first.fact.shape == second.fact.shape)
+        and first.fact.is_tensor == second.fact.is_tensor
+        and numbers.is_double(first) == numbers.is_double(second)
+        and not (first.padded or second.padded)
     )
 
 

@@ -11,6 +11,7 @@ from torch import fx
 
 from rewriter.analysis.facts.fact import Fact, Kind, Shape
 from rewriter.vectorize.batch.code import Code
+from rewriter.vectorize.batch.reasons import unknown_rank
 from rewriter.vectorize.graph import Axis, info
 from rewriter.vectorize.refusal import NeedsFacts
 
@@ -48,12 +49,35 @@ class Value:
         """Of one trip's value."""
         return None if REST in self.layout else self.layout.count(ITEM)
 
+    @property
+    def has_dims(self) -> bool:
+        """Whether one trip's value is sure to be a tensor with dims, which no operator moves."""
+        return self.fact.is_tensor and bool(self.fact.shape.dims)
+
+    @property
+    def is_fixed_number(self) -> bool:
+        """Whether it is one of Python's numbers in the new code too."""
+        return self.fact.is_number and not self.axes
+
+    @property
+    def is_unknown(self) -> bool:
+        """Whether it may be a number or a tensor."""
+        return not self.fact.is_tensor and bool(self.fact.kind & Kind.SHAPED)
+
     def with_code(self, code: fx.Node, layout: Sequence[Label] | None = None) -> Value:
         return replace(self, code=code, layout=self.layout if layout is None else tidy(layout))
 
 
 def axes_in(layout: Sequence[Label]) -> tuple[Axis, ...]:
     return tuple(label for label in layout if isinstance(label, Axis))
+
+
+def own_in(layout: Sequence[Label]) -> Layout:
+    return tuple(label for label in layout if isinstance(label, Own))
+
+
+def item_positions(layout: Sequence[Label]) -> list[int]:
+    return [position for position, label in enumerate(layout) if label is ITEM]
 
 
 def own_dims(shape: Shape) -> Layout:
@@ -76,48 +100,63 @@ def dim_at(layout: Layout, position: int) -> int:
     return position - len(layout) if REST in layout[:position] else position
 
 
+def indexed_dim(indices: Sequence[Any], position: int) -> int:
+    """The dim that one of a subscript's indices applies to."""
+    if ... in indices[:position]:
+        return -sum(index is not None for index in indices[position:])
+    return sum(index is not None for index in indices[:position])
+
+
+def past_axes(dim: int, axes: Sequence[Axis]) -> int:
+    """What a dim becomes once axes stand in front."""
+    return dim + len(axes) if dim >= 0 else dim
+
+
+def dim_argument(dims: Sequence[int]) -> int | tuple[int, ...]:
+    return dims[0] if len(dims) == 1 else tuple(dims)
+
+
 def axis_dim(value: Value, axis: Axis) -> int:
-    _require_unpadded(value)
+    require_unpadded(value)
     return dim_at(value.layout, value.layout.index(axis))
 
 
 def item_dim(value: Value, dim: int) -> int:
     """The `dim` argument for a dim of one trip's value. With an unknown rank, axes must lead."""
-    _require_unpadded(value)
-    positions = [position for position, label in enumerate(value.layout) if label is ITEM]
+    require_unpadded(value)
+    positions = item_positions(value.layout)
     if value.rank is None:
         # On a value with no dims, torch takes dim 0 or -1, which here would land on an axis.
         if not value.fact.shape.dims and dim in (0, -1):
-            raise NeedsFacts("the rank of an operand is not known")
-        return dim + len(value.axes) if dim >= 0 else dim
+            raise unknown_rank()
+        return past_axes(dim, value.axes)
     if not -len(positions) <= dim < len(positions):
         raise NeedsFacts(f"dim {dim} is taken of a value with {len(positions)} dims")
-    return dim if dim < 0 and positions[dim] == len(value.layout) + dim else positions[dim]
+    holds_as_written = dim < 0 and positions[dim] == len(value.layout) + dim
+    return dim if holds_as_written else positions[dim]
 
 
 def leading(code: Code, value: Value, order: Sequence[Axis] = ()) -> Value:
     """The same value with its axes in front: in `order`, or else in the order that they have."""
     axes = [axis for axis in order if axis in value.axes] or list(value.axes)
-    return arranged(
-        code, value, tidy([*axes, *(label for label in value.layout if isinstance(label, Own))])
-    )
+    return arranged(code, value, tidy([*axes, *own_in(value.layout)]))
 
 
 def arranged(code: Code, value: Value, layout: Layout) -> Value:
     """The same dims, with the axes where `layout` has them."""
     if value.layout == layout:
         return value
-    _require_unpadded(value)
+    require_unpadded(value)
     if REST not in layout:
-        items = iter(position for position, label in enumerate(value.layout) if label is ITEM)
+        items = iter(item_positions(value.layout))
         order = [next(items) if label is ITEM else value.layout.index(label) for label in layout]
         return value.with_code(permuted(code, value.code, order), layout)
     sources = tuple(axis_dim(value, axis) for axis in value.axes)
     targets = tuple(dim_at(layout, layout.index(axis)) for axis in value.axes)
     if sources != targets and {*sources, *targets} == {0, 1}:
         return value.with_code(code.method("transpose", value.code, 0, 1), layout)
-    dims = (sources[0], targets[0]) if len(sources) == 1 else (sources, targets)
-    return value.with_code(code.method("movedim", value.code, *dims), layout)
+    moved = code.method("movedim", value.code, dim_argument(sources), dim_argument(targets))
+    return value.with_code(moved, layout)
 
 
 def permuted(code: Code, tensor: fx.Node, order: Sequence[int]) -> fx.Node:
@@ -126,11 +165,9 @@ def permuted(code: Code, tensor: fx.Node, order: Sequence[int]) -> fx.Node:
         return tensor
     if len(order) == 2:
         return code.method("t", tensor)
-    return (
-        code.method("transpose", tensor, *moved)
-        if len(moved) == 2
-        else code.method("permute", tensor, *order)
-    )
+    if len(moved) == 2:
+        return code.method("transpose", tensor, *moved)
+    return code.method("permute", tensor, *order)
 
 
 def aligned(code: Code, value: Value, layout: Layout, rest: fx.Node | None = None) -> Value:
@@ -142,17 +179,21 @@ def aligned(code: Code, value: Value, layout: Layout, rest: fx.Node | None = Non
         return value
     if REST in layout and value.rank is not None:
         return _spread(code, value, layout, rest)
-    # A value with fewer own dims lines up with the last ones, as in broadcasting.
-    missing = layout.count(ITEM) - value.layout.count(ITEM) if REST not in layout else 0
-    present = []
-    for label in layout:
-        present.append(label in value.axes if isinstance(label, Axis) else missing <= 0)
-        missing -= label is ITEM
+    present = _present(value, layout)
     kept = tuple(label for label, here in zip(layout, present, strict=True) if here)
     ordered = arranged(code, value, tidy(kept))
-    return ordered.with_code(
-        code.subscript(ordered.code, _new_dims(layout, present, value.padded)), layout
-    )
+    indices = _new_dims(layout, present, from_the_end=value.padded)
+    return ordered.with_code(code.subscript(ordered.code, indices), layout)
+
+
+def _present(value: Value, layout: Layout) -> list[bool]:
+    """Which dims of a layout a value has. With fewer own dims, it has the last ones."""
+    missing = 0 if REST in layout else layout.count(ITEM) - value.layout.count(ITEM)
+    lacking = item_positions(layout)[: max(missing, 0)]
+    return [
+        label in value.axes if isinstance(label, Axis) else position not in lacking
+        for position, label in enumerate(layout)
+    ]
 
 
 def _new_dims(layout: Layout, present: Sequence[bool], from_the_end: bool) -> list[Any]:
@@ -164,10 +205,9 @@ def _new_dims(layout: Layout, present: Sequence[bool], from_the_end: bool) -> li
     indices = [(... if label is REST else ALL) if here else None for label, here in pairs]
     start = indices.index(None)
     if ... in indices[start:] and from_the_end:
-        raise NeedsFacts("the rank of an operand is not known")
-    return (
-        [..., *indices[start:]] if from_the_end or (start > 2 and ... not in indices) else indices
-    )
+        raise unknown_rank()
+    many_colons = start > 2 and ... not in indices
+    return [..., *indices[start:]] if from_the_end or many_colons else indices
 
 
 def _spread(code: Code, value: Value, layout: Layout, rest: fx.Node | None) -> Value:
@@ -188,7 +228,7 @@ def _spread(code: Code, value: Value, layout: Layout, rest: fx.Node | None) -> V
     info(ones).fact = info(rest).fact = Fact(Kind.INT)  # As cheap to repeat as a number is.
     shape = code.operator("add", sizes, ones)
     info(shape).hint = "shape"
-    _require_unpadded(value)
+    require_unpadded(value)
     return ordered.with_code(code.method("view", ordered.code, shape), layout)
 
 
@@ -200,16 +240,13 @@ def expanded(code: Code, value: Value, axes: Sequence[Axis]) -> Value:
     layout = (*axes, *value.layout[len(value.axes) :])
     sizes: list[Any] = [-1 if axis in value.axes else axis.size for axis in axes]
     grown = code.subscript(value.code, [ALL if axis in value.axes else None for axis in axes])
-    if value.rank is None:
-        own = code.operator(
-            "mul", [-1], code.operator("sub", code.method("dim", value.code), len(value.axes))
-        )
-        return value.with_code(
-            code.method("expand", grown, code.operator("add", sizes, own)), layout
-        )
-    return value.with_code(code.method("expand", grown, *sizes, *[-1] * value.rank), layout)
+    if value.rank is not None:
+        return value.with_code(code.method("expand", grown, *sizes, *[-1] * value.rank), layout)
+    rank = code.operator("sub", code.method("dim", value.code), len(value.axes))
+    shape = code.operator("add", sizes, code.operator("mul", [-1], rank))
+    return value.with_code(code.method("expand", grown, shape), layout)
 
 
-def _require_unpadded(value: Value) -> None:
-    if value.padded:
-        raise NeedsFacts("the rank of an operand is not known")
+def require_unpadded(*values: Value) -> None:
+    if any(value.padded for value in values):
+        raise unknown_rank()

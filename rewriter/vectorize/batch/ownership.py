@@ -32,15 +32,21 @@ def owner(node: fx.Node) -> fx.Node | None:
     name, details = g.operation(node), info(node)
     if details.body:  # A helper, or a mapped function: what matters is its last step.
         return node if owner(details.body[-1]) else None
-    by_number = (
-        name == "pow" and info(g.nodes_in(node.args)[-1]).spelling.replace(".", "").isdigit()
-    )
     is_linear = name == g.LAYER and details.fact.contiguous
-    return node if name in _WRITABLE or by_number or is_linear or details.gathers else None
+    writable = name in _WRITABLE or details.gathers or is_linear or _is_constant_power(node)
+    return node if writable else None
+
+
+def _is_constant_power(node: fx.Node) -> bool:
+    """Only the gradient of an exponent uses the power itself."""
+    if g.operation(node) != "pow":
+        return False
+    exponent = g.nodes_in(node.args)[-1]
+    return info(exponent).spelling.replace(".", "").isdigit()
 
 
 def result(batcher: Batcher, assignment: fx.Node, handed_out: set[fx.Node]) -> fx.Node:
-    """The code for what an assignment binds."""
+    """The code for what an assignment binds. `handed_out` is the memory that others have got."""
     node, code = g.operand(assignment), batcher.code
     tensor = batcher.value(node).code
     if g.operation(node) != g.STACK_OVER:
@@ -49,17 +55,16 @@ def result(batcher: Batcher, assignment: fx.Node, handed_out: set[fx.Node]) -> f
     assert call is not None
     use = _first_use(module, call)
     if use in families.REDUCTIONS and _has_no_arguments(module, call):
-        return tensor
+        return tensor  # Only a single number comes of it, so its strides cannot show.
     maker = owner(tensor)
     if not use and (maker is None or maker in handed_out):
         return code.method("clone", tensor, memory_format=code.constant("torch.contiguous_format"))
-    handed_out.update(filter(None, [maker]))
-    is_vector = batcher.fact(node).shape.rank == 1 and maker is tensor
-    return (
-        tensor
-        if is_vector or g.operation(tensor) == "filled"
-        else code.method("contiguous", tensor)
-    )
+    if maker:
+        handed_out.add(maker)
+    is_new_vector = batcher.fact(node).shape.rank == 1 and maker is tensor
+    if is_new_vector or g.operation(tensor) == "filled":
+        return tensor
+    return code.method("contiguous", tensor)
 
 
 def _first_use(module: Module, call: ast.AST) -> str:
@@ -76,7 +81,7 @@ def _first_use(module: Module, call: ast.AST) -> str:
 def _has_no_arguments(module: Module, call: ast.AST) -> bool:
     """Whether the operator that the tensor goes into is given nothing else."""
     parent = module.parent(call)
-    outer = module.parent(parent) if isinstance(parent, ast.Attribute) else parent
-    return (
-        isinstance(outer, ast.Call) and not outer.keywords and len(outer.args) == (outer is parent)
-    )
+    if isinstance(parent, ast.Attribute):
+        method = module.parent(parent)
+        return isinstance(method, ast.Call) and not method.args and not method.keywords
+    return isinstance(parent, ast.Call) and len(parent.args) == 1 and not parent.keywords

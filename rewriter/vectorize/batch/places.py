@@ -9,7 +9,7 @@ from torch import fx
 
 from rewriter.analysis.facts import families
 from rewriter.vectorize import graph as g
-from rewriter.vectorize.batch.code import Code
+from rewriter.vectorize.batch.code import Code, last_name
 from rewriter.vectorize.batch.layout import Value
 from rewriter.vectorize.graph import Style, info
 from rewriter.vectorize.refusal import Refusal
@@ -23,34 +23,42 @@ class Places:
         self._code = code
         self._same: dict[str, str] = {}
         self._tensors: dict[str, fx.Node] = {}  # One that is on each device.
-        self._devices: dict[str, fx.Node] = {}
-        loads, stores = [], []
-        for node in record.graph.nodes:
-            name = g.operation(node)
-            if name in (g.LOAD, g.STORE) and record.fact(node.args[0]).is_tensor:
-                (stores if name == g.STORE else loads).append(g.operand(node))
-            elif name in _COMBINE and not info(node).path:
+        self._devices: dict[str, fx.Node] = {}  # The code for those that `off_cpu` chooses.
+        for node in record.nodes(*_COMBINE):
+            if not info(node).path:  # The loop would fail unless these were on one device.
                 facts = [record.fact(source) for source in node.all_input_nodes]
-                self._unite([f.device for f in facts if f.is_tensor and f.shape.dims])
-        # Single elements that are scattered have to be moved to the buffer, with their indices.
-        accesses = [n for n in record.graph.nodes if g.operation(n) in (g.LOAD, g.STORE)]
-        singles = not any(record.fact(access).shape.dims for access in accesses)
-        scatters = singles and any(g.axes_of([t.node for t in info(n).path]) for n in accesses)
-        buffers = [self.name(record.fact(base).device) for base in stores]
-        data = [self.name(record.fact(b).device) for b in loads if not _is_converted(record, b)]
-        # Where values go that could be anywhere: with the data, if possible also with the result.
+                self._unite([fact.device for fact in facts if fact.is_tensor and fact.shape.dims])
+        self.home = self._choose_home(record)
+
+    def _choose_home(self, record: Recorder) -> str:
+        """Where values go that could be anywhere: with the data, and if possible the result."""
+        buffers, data = [], []
+        for access in record.nodes(g.LOAD, g.STORE):
+            base, found = record.fact(access.args[0]), record.accessed(access)
+            if base.is_tensor and g.operation(access) == g.STORE:
+                buffers.append(self.name(base.device))
+            elif base.is_tensor and not (found and found.converted):
+                data.append(self.name(base.device))
         shared = [device for device in data if device in buffers]
-        self.home = next(iter(shared + buffers * scatters + data + buffers), "default")
+        others = buffers + data if _scatters_single_elements(record) else data + buffers
+        return next(iter(shared + others), "default")
 
     def _unite(self, devices: Sequence[str]) -> None:
         for device in devices[1:]:
-            if self.name(device) != self.name(devices[0]):
+            if not self.same(device, devices[0]):
                 self._same[self.name(device)] = self.name(devices[0])
 
     def name(self, device: str) -> str:
+        """The one symbol for all that are known to be the same device."""
         while device in self._same:
             device = self._same[device]
         return device
+
+    def same(self, first: str, second: str) -> bool:
+        return self.name(first) == self.name(second)
+
+    def distinct(self, values: Sequence[Value]) -> list[str]:
+        return list(dict.fromkeys(self.name(value.device) for value in values))
 
     def note(self, value: Value) -> None:
         """Keep the plainest tensor on each device, to take `.device` from."""
@@ -76,16 +84,10 @@ class Places:
         return {} if self.name(symbol) == "default" else {"device": self.device(symbol)}
 
     def moved(self, value: Value, symbol: str) -> Value:
-        if self.name(value.device) == self.name(symbol):
+        if self.same(value.device, symbol):
             return value
         moved = self._code.method("to", value.code, self.device(symbol))
-        own = info(value.code).name or info(value.code).spelling.rpartition(".")[2]
-        if (
-            not info(moved).hint
-            and own.isidentifier()
-            and (info(value.code).name or not value.code.args)
-        ):
-            info(moved).hint = own if info(value.code).name else f"{own}_moved"
+        info(moved).hint = info(moved).hint or _name_once_moved(value.code)
         return replace(value, code=moved, device=symbol)
 
     def common(self, values: Sequence[Value], exact: bool) -> str:
@@ -94,28 +96,41 @@ class Places:
         Of single elements on different devices, the one that is not on the CPU decides. That
         takes a line of code, so it is worked out only if the result shows it, or if it must be.
         """
-        devices = list(dict.fromkeys(self.name(value.device) for value in values))
-        solid = [value for value in values if value.fact.is_tensor and value.fact.shape.dims]
-        if solid or len(devices) < 2:
-            return self.name(solid[0].device) if solid else next(iter(devices), self.home)
+        for value in values:
+            if value.has_dims:
+                return self.name(value.device)
+        devices = self.distinct(values)
+        if len(devices) < 2:
+            return next(iter(devices), self.home)
         fixed = {self.name(value.device) for value in values if not value.axes}
         usual = self.home if self.home in devices else devices[0]
         return self.off_cpu(devices) if exact or fixed - {usual} else usual
 
     def off_cpu(self, devices: Sequence[str]) -> str:
+        """A symbol for the first of some devices that is not the CPU, as chosen at run time."""
         code, symbol = self._code, "|".join(sorted(devices))
-        if symbol not in self._devices:
-            path, code.path = code.path, ()
+        if symbol in self._devices:
+            return symbol
+        with code.under(()):  # Code under any other option may ask for it too.
             chosen = self.device(devices[-1])
             for earlier in reversed(devices[:-1]):
                 device = self.device(earlier)
                 on_cpu = code.operator("eq", code.attribute(device, "type"), "cpu")
                 chosen = code.add("if", Style.OPERATOR, "if", [on_cpu, chosen, device])
                 info(chosen).hint = "device"
-            self._devices[symbol], code.path = chosen, path
+        self._devices[symbol] = chosen
         return symbol
 
 
-def _is_converted(record: Recorder, base: fx.Node) -> bool:
-    found = record.site.operands.get(info(base).spelling)
-    return found is not None and found.converted
+def _scatters_single_elements(record: Recorder) -> bool:
+    """Such elements have to be moved to the buffer, with their indices."""
+    accesses = record.nodes(g.LOAD, g.STORE)
+    singles = not any(record.fact(access).shape.dims for access in accesses)
+    return singles and any(g.varying(info(access).path) for access in accesses)
+
+
+def _name_once_moved(tensor: fx.Node) -> str:
+    if info(tensor).name:
+        return info(tensor).name if info(tensor).name.isidentifier() else ""
+    is_variable = not tensor.args and last_name(tensor).isidentifier()
+    return f"{last_name(tensor)}_moved" if is_variable else ""

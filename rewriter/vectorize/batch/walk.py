@@ -6,11 +6,10 @@ from torch import fx
 
 from rewriter.vectorize import graph as g
 from rewriter.vectorize.batch import (
-    access,
     across,
-    conditions,
     dims,
     elementwise,
+    loads,
     mapped,
     numbers,
     ownership,
@@ -20,12 +19,13 @@ from rewriter.vectorize.batch import (
 from rewriter.vectorize.batch.batcher import Batcher, BatchRule, unchanged
 from rewriter.vectorize.batch.code import Code, is_effect
 from rewriter.vectorize.batch.places import Places
+from rewriter.vectorize.batch.reasons import cannot_broadcast
 from rewriter.vectorize.demands import Demand, reaches_later_code
 from rewriter.vectorize.graph import Axis, info, shown
-from rewriter.vectorize.refusal import NeedsFacts, Refusal
+from rewriter.vectorize.refusal import Refusal
 from rewriter.vectorize.trace.recorder import Recorder
 
-TENSOR_RULES: dict[str, BatchRule] = {**elementwise.RULES, **dims.RULES, **products.RULES}
+_TENSOR_RULES: dict[str, BatchRule] = {**elementwise.RULES, **dims.RULES, **products.RULES}
 
 
 def batch(record: Recorder, demands: dict[fx.Node, Demand]) -> Code:
@@ -35,7 +35,7 @@ def batch(record: Recorder, demands: dict[fx.Node, Demand]) -> Code:
         record, code, places, demands, observed, _order(record), _rule_for, mapped.fallback
     )
     nodes: list[fx.Node] = list(record.graph.nodes)
-    for node in nodes:
+    for node in nodes:  # So that `places` has a variable on each device from the start.
         if node.op == "placeholder" and not batcher.is_placeless(node):
             batcher.value(node)
     handed_out: set[fx.Node] = set()
@@ -45,11 +45,8 @@ def batch(record: Recorder, demands: dict[fx.Node, Demand]) -> Code:
                 _read_before(batcher, node, nodes[:position], set(nodes[position + 1 :]))
                 stores.store(batcher, node)
             elif g.operation(node) == g.ASSIGN:
-                code.assign(
-                    info(node).name,
-                    info(node).spelling,
-                    ownership.result(batcher, node, handed_out),
-                )
+                value = ownership.result(batcher, node, handed_out)
+                code.assign(info(node).name, info(node).spelling, value)
     return code
 
 
@@ -60,18 +57,17 @@ def _read_before(
     tests = {test.node for node in later for test in (*info(node).path, *info(node).tests)}
     for node in earlier:
         wanted = node in batcher.demands and (node in tests or later & node.users.keys())
-        loads = (source for source in g.upstream(node) if g.operation(source) == g.LOAD)
-        if (
-            wanted
-            and not is_effect(node)
-            and any(g.operand(load) is g.operand(store) for load in loads)
-        ):
-            if conditions.varying(info(node).path) or (
-                node not in tests and conditions.varying(info(store).path) and not info(node).name
-            ):
-                raise Refusal(f"{shown(node)} is read under a condition, and then overwritten")
-            batcher.value(node)
-            batcher.pinned.add(node)
+        if not wanted or is_effect(node) or not _is_read_from(node, g.operand(store)):
+            continue
+        is_temporary = node not in tests and not info(node).name
+        if g.varying(info(node).path) or (is_temporary and g.varying(info(store).path)):
+            raise Refusal(f"{shown(node)} is read under a condition, and then overwritten")
+        batcher.value(node)
+        batcher.pinned.add(node)
+
+
+def _is_read_from(node: fx.Node, tensor: fx.Node) -> bool:
+    return any(g.operation(n) == g.LOAD and g.operand(n) is tensor for n in g.upstream(node))
 
 
 def _rule_for(batcher: Batcher, node: fx.Node) -> BatchRule:
@@ -81,20 +77,16 @@ def _rule_for(batcher: Batcher, node: fx.Node) -> BatchRule:
     if not info(node).axes:
         return unchanged
     if name == g.LOAD:
-        return access.load
-    rules = numbers.RULES if batcher.fact(node).is_number and name != g.SELECT else TENSOR_RULES
+        return loads.load
+    rules = numbers.RULES if batcher.fact(node).is_number and name != g.SELECT else _TENSOR_RULES
     if name not in rules:
-        raise NeedsFacts(f"{shown(node)} cannot be broadcast as it stands")
+        raise cannot_broadcast(node)
     return rules[name]
 
 
 def _order(record: Recorder) -> list[Axis]:
     """The order of the axes in the first store, which spares that store a transpose."""
-    store = next((node for node in record.graph.nodes if g.operation(node) == g.STORE), None)
-    indexed = [
-        a
-        for index in (g.indices(store) if store else ())
-        for a in record.axes
-        if a in g.axes_of(index)
-    ]
+    written = record.nodes(g.STORE)
+    indices = g.indices(written[0]) if written else ()
+    indexed = [axis for index in indices for axis in record.axes if axis in g.axes_of(index)]
     return list(dict.fromkeys([*indexed, *record.axes]))
