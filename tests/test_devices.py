@@ -259,3 +259,17 @@ def test_tensor_that_a_helper_turns_into_a_parameter_is_left_alone():
                 return x.abs() * self.rates * self.steps
     """
     assert fixed(text) == textwrap.dedent(text)
+
+
+def test_private_function_that_is_only_given_cpu_tensors_is_left_alone():
+    text = """
+        import torch
+
+        def _spread(values):
+            return values.float() * torch.arange(3)
+
+        def summary(x):
+            return _spread(x.cpu())
+    """
+    assert "device" not in fixed(text)
+    assert "device=values.device" in fixed(text.replace(".cpu()", ""))

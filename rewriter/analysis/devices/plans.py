@@ -73,6 +73,8 @@ class _Planner:
             return None
         if not group.faults:
             return Plan(group, reason=group.reason_to_stay) if self._needs_reason(group) else None
+        if all(self._meets_only_host_tensors(site, root) for site in group.sites):
+            return None
         if settled := list(filter(self._is_helpers_own, group.sites)):
             # Those of this file are fixed in this round, and the rest is looked at in the next.
             group = Group(root, [site for site in group.sites if site not in settled])
@@ -93,6 +95,12 @@ class _Planner:
             return False
         statement = root.text(root.module.statement(group.sites[0].node))
         return not (Fate.MOVED in group.fates and ".to(" in statement)
+
+    def _meets_only_host_tensors(self, site: Site, root: Frame) -> bool:
+        """Whether every caller of a private function first brings its arguments to the CPU."""
+        others = [group for _, group in self.runs.twins(site)]
+        on_host = all(Fate.HOST in group.fates and not group.faults for group in others)
+        return bool(others) and on_host and self.runs.shows_all_arguments(site, root)
 
     def _is_helpers_own(self, site: Site) -> bool:
         """Whether a helper's own body shows the fault, so that it is dealt with there."""

@@ -27,9 +27,10 @@ class Runs:
         self._instances: dict[ast.expr, list[tuple[Site, Group]]] = defaultdict(list)
         self._users: dict[Frame, list[tuple[Module, FunctionNode]]] = {}
         self.groups = [g for f in module.examine(candidates(module)) for g in self.of(module, f)]
-        for group in self.groups:  # Grows: what a function returns is followed into its callers.
+        for group in self.groups:  # Grows: callers show what goes in, and what comes of results.
             is_ours = any(site.frame.module is module for site in group.sites)
-            if is_ours and Fate.RETURNED in group.fates and not group.raises:
+            is_returned = Fate.RETURNED in group.fates and not group.raises
+            if is_ours and (is_returned or (group.faults and group.root.name.startswith("_"))):
                 for user, caller in self._users.setdefault(group.root, _users(group.root)):
                     self.groups += [] if caller in self._groups else self.of(user, caller)
 
