@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from dataclasses import replace
 
-from rewriter.analysis.facts.fact import Fact, Kind, Symbols
+from rewriter.analysis.facts.fact import Fact, Kind, Symbols, union
 from rewriter.analysis.module import Module
 
 _KINDS = {
@@ -31,15 +31,13 @@ def annotated_kind(module: Module, node: ast.expr | None) -> Kind:
     if node is None:
         return Kind.ANY
     if members := _union(module, node):
-        kind = Kind(0)
-        for member in members:
-            kind |= annotated_kind(module, member)
+        kind = union(annotated_kind(module, member) for member in members)
         return kind | Kind.NONE if _generic(module, node) == "Optional" else kind
     if isinstance(node, ast.Constant):
         if node.value in ("Tensor", "torch.Tensor"):
             return Kind.TENSOR
         return Kind.NONE if node.value is None else Kind.ANY
-    dotted = module.qualified(node.value if isinstance(node, ast.Subscript) else node) or ""
+    dotted = _type_name(module, node)
     if dotted.startswith("jaxtyping.") and isinstance(node, ast.Subscript):
         return annotated_kind(module, _parameters(node)[0])
     if dotted.startswith("torch.") and dotted.endswith("Tensor"):
@@ -52,14 +50,18 @@ def annotated(module: Module, node: ast.expr | None, symbols: Symbols) -> Fact:
     if not isinstance(node, ast.Subscript) or _generic(module, node) not in _CONTAINERS:
         return fact
     parameters = [p for p in _parameters(node) if getattr(p, "value", None) is not ...]
-    members = parameters[-1:] if fact.kind == Kind.OTHER else parameters
+    members = parameters[-1:] if fact.kind == Kind.OTHER else parameters  # A dict's values.
     items = [annotated(module, member, symbols) for member in members]
     return replace(fact, item=symbols.join(items, node)) if items else fact
 
 
+def _type_name(module: Module, node: ast.expr) -> str:
+    """The full name of a type, without its parameters."""
+    return module.qualified(node.value if isinstance(node, ast.Subscript) else node) or ""
+
+
 def _generic(module: Module, node: ast.expr) -> str:
-    dotted = module.qualified(node.value if isinstance(node, ast.Subscript) else node) or ""
-    package, _, name = dotted.rpartition(".")
+    package, _, name = _type_name(module, node).rpartition(".")
     return name if package in ("builtins", "typing", "collections.abc") else ""
 
 

@@ -50,9 +50,9 @@ def result(name: str, operands: Sequence[Fact], symbols: Symbols) -> Fact:
         return symbols.unknown(Kind.LIST | Kind.ARRAY)
     numeric = all(operand.numeric or operand.is_number for operand in operands)
     # The value holds only if the result turns out to be an int, and then the operands were too.
-    value = _integer_value(name, operands) or Size.of(symbols.new("n"))
-    result = replace(symbols.unknown(), value=value, numeric=numeric)
-    return replace(result, dtype=symbols.new("f")) if _floats(name, operands) else result
+    value = _integer_value(name, operands) or symbols.number()
+    fact = replace(symbols.unknown(), value=value, numeric=numeric)
+    return replace(fact, dtype=symbols.new("f")) if _floats(name, operands) else fact
 
 
 def _floats(name: str, operands: Sequence[Fact]) -> bool:
@@ -64,11 +64,16 @@ def _integer_value(name: str, operands: Sequence[Fact]) -> Size | None:
     values = [operand.value for operand in operands if operand.value]
     if len(values) != len(operands):
         return None
-    if name == "neg":
-        return -values[0]
     if name == "pow" and values[1].constant == 2:
         return values[0] * values[0]
-    return combine(INTEGER_OPERATORS[name], values) if name in INTEGER_OPERATORS else None
+    return exact_value(name, values)
+
+
+def exact_value(name: str, operands: Sequence[Size]) -> Size | None:
+    """What an operator gives on ints, where a `Size` can spell it."""
+    if name == "neg":
+        return -operands[0]
+    return combine(INTEGER_OPERATORS[name], operands) if name in INTEGER_OPERATORS else None
 
 
 def _number(name: str, operands: Sequence[Fact], symbols: Symbols) -> Fact:
@@ -83,5 +88,5 @@ def _number(name: str, operands: Sequence[Fact], symbols: Symbols) -> Fact:
     whole = all(operand.within(Kind.INT | Kind.BOOL) for operand in operands)
     if name == "pow":  # A negative power is a float, and a large one fits no tensor of ints.
         whole = whole and operands[1].constant in range(4)
-    value = _integer_value(name, operands) or Size.of(symbols.new("n"))
+    value = _integer_value(name, operands) or symbols.number()
     return Fact.integer(value) if whole else Fact(Kind.INT | Kind.FLOAT, value=value)

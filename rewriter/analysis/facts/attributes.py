@@ -15,15 +15,16 @@ def constructed_values(owner: Class, name: str) -> list[tuple[Module, ast.expr]]
     """Empty unless these are all the values that the attribute can have. Searches the project."""
     if not any(name in entry.stores for entry in owner.lineage):
         return []
+    changes_items = rf"\.{name}(\.({_CHANGES})\(|\[.*\]\s*=\s*nn\.)"
     values = []
     for entry in owner.family():
-        if name in entry.methods or "" in entry.stores:
+        if name in entry.methods or "" in entry.stores:  # The empty name stands for any.
             return []
         for store in entry.stores.get(name, []):
             if store.value is None or store.method.node.name != "__init__":
                 return []
             values.append((entry.module, store.value))
-        if re.search(rf"\.{name}(\.({_CHANGES})\(|\[.*\]\s*=\s*nn\.)", entry.module.source.text):
+        if re.search(changes_items, entry.module.source.text):
             return []
     # A module refuses anything but a parameter in a parameter's place.
     only_parameters = all(_is_parameter(module, value) for module, value in values)
@@ -34,6 +35,5 @@ def constructed_values(owner: Class, name: str) -> list[tuple[Module, ast.expr]]
 
 
 def _is_parameter(module: Module, value: ast.expr) -> bool:
-    return isinstance(value, ast.Call) and (module.qualified(value.func) or "").endswith(
-        ".Parameter"
-    )
+    dotted = module.qualified(value.func) if isinstance(value, ast.Call) else None
+    return dotted is not None and dotted.endswith(".Parameter")

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from rewriter.analysis import torch_api
 from rewriter.analysis.facts import families, operators, shapes
 from rewriter.analysis.facts.call import Call
-from rewriter.analysis.facts.fact import Fact, Kind, Layer, Symbols
-from rewriter.analysis.facts.sizes import Size, combine
+from rewriter.analysis.facts.fact import Fact, Kind, Symbols
+from rewriter.analysis.facts.sizes import combine
 
 _CONSTANTS = {f"{p}.{n}" for p in ("math", "numpy", "torch") for n in ("pi", "e", "inf", "nan")}
+_TYPES_AS_DTYPES = {"builtins.int": "int64", "builtins.float": "float64", "builtins.bool": "bool"}
 _MATH_INTEGERS = {"ceil", "comb", "factorial", "floor", "gcd", "isqrt", "trunc"}
 _MATH_OTHERS = {"frexp", "modf", "prod", "isclose", "isfinite", "isinf", "isnan"}
 _NUMPY_ARRAYS = {"arange", "array", "asarray", "empty", "eye", "full", "linspace", "ones", "zeros"}
@@ -28,9 +29,8 @@ def is_shape(fact: Fact) -> bool:
 
 
 def imported_value(dotted: str) -> Fact | None:
-    if dotted in ("builtins.int", "builtins.float", "builtins.bool"):  # As in `dtype=int`.
-        name = {"int": "int64", "float": "float64"}.get(dotted.removeprefix("builtins."), "bool")
-        return Fact(Kind.DTYPE, dtype=name)
+    if dotted in _TYPES_AS_DTYPES:  # As in `dtype=int`.
+        return Fact(Kind.DTYPE, dtype=_TYPES_AS_DTYPES[dotted])
     return Fact(Kind.FLOAT) if dotted in _CONSTANTS else operators.dtype_named(dotted)
 
 
@@ -40,26 +40,38 @@ def item(base: Fact, indices: Sequence[shapes.Index], symbols: Symbols) -> Fact:
         return shapes.subscript(replace(base, kind=base.kind & Kind.SHAPED), indices, symbols)
     if len(indices) != 1:
         return symbols.unknown()
-    index, whole = indices[0], shapes.described(base)
+    (index,) = indices
     if isinstance(index, shapes.Slice):
-        parts = (index.start, index.stop, index.step)
-        bounds = [part.constant if part else None for part in parts]
-        if all(bound is None or type(bound) is int for bound in bounds) and bounds[2] != 0:
-            if base.items is not None:
-                return Fact.sequence(base.items[slice(*bounds)])
-            if (
-                whole
-                and not bounds[0]
-                and not bounds[2]
-                and 0 < (bounds[1] or 0) <= len(whole.dims)
-            ):
-                return Fact.sequence([Fact.integer(size) for size in whole.dims[: bounds[1]]])
-        is_list = base.kind == Kind.LIST
-        common = Fact(Kind.INT) if whole else base.item
-        return replace(symbols.unknown(Kind.LIST), item=common) if is_list else symbols.unknown()
-    position = index.constant if type(index.constant) is int else None
-    if whole:
-        size = None if position is None else whole.size(position)
+        return _sliced(base, index, symbols)
+    return _one_item(base, index, symbols)
+
+
+def _sliced(base: Fact, index: shapes.Slice, symbols: Symbols) -> Fact:
+    shape, bounds = shapes.described(base), _constant_slice(index)
+    if bounds and base.items is not None:
+        return Fact.sequence(base.items[bounds])
+    if bounds and shape and _is_prefix(bounds, len(shape.dims)):
+        return Fact.sequence([Fact.integer(size) for size in shape.dims[: bounds.stop]])
+    if base.kind != Kind.LIST:
+        return symbols.unknown()
+    return replace(symbols.unknown(Kind.LIST), item=Fact(Kind.INT) if shape else base.item)
+
+
+def _constant_slice(index: shapes.Slice) -> slice | None:
+    start, stop, step = bounds = [part.constant if part else None for part in index.parts]
+    valid = all(bound is None or type(bound) is int for bound in bounds) and step != 0
+    return slice(start, stop, step) if valid else None
+
+
+def _is_prefix(bounds: slice, length: int) -> bool:
+    """Whether a slice is `[:k]`, for some `k` up to a length."""
+    return not bounds.start and not bounds.step and 0 < (bounds.stop or 0) <= length
+
+
+def _one_item(base: Fact, index: Fact, symbols: Symbols) -> Fact:
+    position = index.whole_constant
+    if shape := shapes.described(base):
+        size = None if position is None else shape.size(position)
         return Fact.integer(size or symbols.size()) if index.kind == Kind.INT else symbols.unknown()
     if base.items and position is not None and -len(base.items) <= position < len(base.items):
         return base.items[position]
@@ -107,7 +119,7 @@ def call(dotted: str, arguments: Sequence[Fact], symbols: Symbols) -> Fact | Non
         case "list" | "tuple" | "sorted", _:
             return symbols.unknown(Kind.LIST)
         case "sum", [value] if value.item and value.item.kind == Kind.INT:
-            return Fact.integer(Size.of(symbols.new("n")))
+            return Fact.integer(symbols.number())
     return None
 
 
@@ -131,18 +143,3 @@ def with_hidden_arguments(name: str | None, receiver: Fact | None, symbols: Symb
     if receiver and name in families.RESHAPES:
         return replace(symbols.unknown(Kind.TENSOR), dtype=receiver.dtype, device=receiver.device)
     return None
-
-
-def torch_layer(
-    name: str, arguments: Sequence[Fact], keywords: Mapping[str, Fact], symbols: Symbols
-) -> Fact | None:
-    """What constructing `torch.<name>` gives, for a class of `torch.nn`."""
-    package, _, name = name.rpartition(".")
-    if package != "nn":
-        return None
-    if name in ("ModuleList", "ParameterList"):
-        common = (
-            arguments and arguments[0].kind == Kind.LIST and unpacked(arguments[0], None, symbols)
-        )
-        return replace(symbols.unknown(Kind.LIST), item=common or None)
-    return Fact(Kind.LAYER, layer=Layer(name, tuple(arguments), tuple(keywords.items())))

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import enum
+import functools
 import itertools
-from collections.abc import Iterator, Sequence
+import operator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,7 +14,13 @@ from rewriter.analysis.classes import Class
 from rewriter.analysis.facts.sizes import Size, never_negative
 
 FLOATING = ("default", "float16", "bfloat16", "float32", "float64")
-NOT_CONSTANT: Any = type("NotConstant", (), {"__repr__": lambda _: "NOT_CONSTANT"})()
+
+
+class _Missing(enum.Enum):
+    NOT_CONSTANT = enum.auto()
+
+
+NOT_CONSTANT = _Missing.NOT_CONSTANT  # Not None, which is a constant too.
 
 
 class Kind(enum.Flag):
@@ -32,6 +40,10 @@ class Kind(enum.Flag):
     NUMBER = INT | FLOAT | BOOL
     SHAPED = TENSOR | ARRAY
     ANY = SHAPED | LIST | NUMBER | DTYPE | DEVICE | LAYER | NONE | OTHER
+
+
+def union(kinds: Iterable[Kind]) -> Kind:
+    return functools.reduce(operator.or_, kinds)
 
 
 @dataclass(frozen=True)
@@ -120,6 +132,11 @@ class Fact:
         return self.kind in kind
 
     @property
+    def whole_constant(self) -> int | None:
+        """The value of a constant int. A bool is none."""
+        return self.constant if type(self.constant) is int else None
+
+    @property
     def is_tensor(self) -> bool:
         return self.kind == Kind.TENSOR
 
@@ -139,6 +156,7 @@ class Symbols:
     """Makes new symbols, and keeps what is known of them at one point of a program."""
 
     _counter: Iterator[int] = field(default_factory=lambda: itertools.count(1))
+    # By the symbol of a shape's `rest`: how many sizes it stands for, exactly or at least.
     ranks: dict[str, int] = field(default_factory=dict)
     least_ranks: dict[str, int] = field(default_factory=dict)
     floating: set[str] = field(default_factory=set)
@@ -147,13 +165,13 @@ class Symbols:
 
     def branch(self) -> Symbols:
         """Knows all that this does, but keeps what it learns to itself."""
-        known = (
-            dict(self.ranks),
-            dict(self.least_ranks),
-            set(self.floating),
-            list(self.at_least_zero),
+        return replace(
+            self,
+            ranks=dict(self.ranks),
+            least_ranks=dict(self.least_ranks),
+            floating=set(self.floating),
+            at_least_zero=list(self.at_least_zero),
         )
-        return Symbols(self._counter, *known, self._derived)
 
     def new(self, prefix: str, key: object = None) -> str:
         """A new symbol. With a key, the same one each time."""
@@ -166,6 +184,13 @@ class Symbols:
     def size(self, key: object = None) -> Size:
         return Size.of(self.new("s", key))
 
+    def number(self) -> Size:
+        """An int that, unlike a size, may be negative."""
+        return Size.of(self.new("n"))
+
+    def dtype(self, floating: bool) -> str:
+        return self.new("f" if floating else "d")
+
     def shape(self, rank: int | None = None, least: int = 0) -> Shape:
         if rank is None:
             return Shape((), self.new("t")).opened(least)
@@ -173,17 +198,19 @@ class Symbols:
 
     def unknown(self, kind: Kind = Kind.ANY) -> Fact:
         shape = Shape() if kind in Kind.NUMBER else self.shape()
-        return Fact(kind, shape, self.new("d"), self.new("v"), Size.of(self.new("n")))
+        return Fact(kind, shape, self.new("d"), self.new("v"), self.number())
 
     def is_never_negative(self, size: Size) -> bool:
         return never_negative(size, self.at_least_zero)
 
     def learn_rank(self, shape: Shape, rank: int, exact: bool = True) -> None:
-        if shape.rest and (length := shape.skip + rank - len(shape.dims)) >= shape.skip:
-            if exact:
-                self.ranks.setdefault(shape.rest, length)
-            else:
-                self.least_ranks[shape.rest] = max(length, self.least_ranks.get(shape.rest, 0))
+        if shape.rest is None or rank < len(shape.dims):
+            return
+        length = shape.skip + rank - len(shape.dims)
+        if exact:
+            self.ranks.setdefault(shape.rest, length)
+        else:
+            self.least_ranks[shape.rest] = max(length, self.least_ranks.get(shape.rest, 0))
 
     def settled(self, fact: Fact) -> Fact:
         """The fact with all that has been learnt of its rank and dtype."""
@@ -209,14 +236,11 @@ class Symbols:
         def common(values: Sequence[Any], prefix: str) -> Any:
             return values[0] if len(set(values)) == 1 else self.new(prefix, (key, tuple(values)))
 
-        kind = Kind(0)
-        for fact in facts:
-            kind |= fact.kind
         items = [fact.item for fact in facts if fact.item]
         values = [fact.value for fact in facts if fact.value]
         same_layer = all(f.layer and f.layer == first.layer for f in facts)
         return Fact(
-            kind,
+            union(fact.kind for fact in facts),
             self._join_shapes([fact.shape for fact in facts], key),
             common([f.dtype for f in facts], "f" if all(f.is_floating for f in facts) else "d"),
             common([fact.device for fact in facts], "v"),

@@ -20,7 +20,7 @@ NAMES = {
 
 
 def made(call: Call) -> Fact:
-    symbols, name = call.symbols, call.name.removeprefix("new_").removesuffix("_like")
+    name = call.name.removeprefix("new_").removesuffix("_like")
     like = Fact(Kind.TENSOR, dtype="default", device="default")
     arguments = list(call.arguments)
     if name != call.name and arguments:
@@ -28,14 +28,20 @@ def made(call: Call) -> Fact:
     if call.name.endswith("_like"):
         keeps_order = "memory_format" not in call.keywords
         return replace(call.tensor(like.shape, like), contiguous=like.contiguous and keeps_order)
-    dtype = None
-    if name in ("full", "arange", "tensor") and name == call.name:
-        sources = arguments[1:2] if name == "full" else arguments
-        dtype = _dtype_of_numbers(sources, symbols)
-    dtype = "int64" if name in ("randint", "randperm") else dtype
-    tensor = call.tensor(_factory_shape(name, arguments, call), like, dtype)
+    tensor = call.tensor(_factory_shape(name, arguments, call), like, _own_dtype(call))
     plain = call.keywords.keys() <= {"dtype", "device", "size", "fill_value", "steps"}
     return replace(tensor, contiguous=plain and name != "tensor", fresh=plain)
+
+
+def _own_dtype(call: Call) -> str | None:
+    """The dtype of a factory that gives neither the default nor that of another tensor."""
+    if call.name in ("randint", "randperm"):
+        return "int64"
+    if call.name == "full":
+        return _dtype_of_numbers(call.arguments[1:2], call.symbols)
+    if call.name in ("arange", "tensor"):
+        return _dtype_of_numbers(call.arguments, call.symbols)
+    return None
 
 
 def _dtype_of_numbers(sources: Sequence[Fact], symbols: Symbols) -> str:
@@ -57,8 +63,13 @@ def _factory_shape(name: str, arguments: Sequence[Fact], call: Call) -> Shape | 
         return shapes.shape_from([arguments[0], arguments[-1]], symbols) if arguments else None
     if name == "tensor":
         return _nested_shape(arguments[0]) if arguments else None
-    sizes = {"full": arguments[:1], "randint": arguments[1:][-1:]}.get(name, arguments)
-    sizes = [call.keywords["size"]] if "size" in call.keywords else sizes
+    sizes = arguments
+    if "size" in call.keywords:
+        sizes = [call.keywords["size"]]
+    elif name == "full":
+        sizes = arguments[:1]
+    elif name == "randint":  # The shape comes last, after one bound or two.
+        sizes = arguments[1:][-1:]
     return shapes.shape_from(sizes, symbols) if sizes else None
 
 
@@ -72,6 +83,5 @@ def _nested_shape(data: Fact) -> Shape | None:
 def from_data(call: Call) -> Fact:
     data = call.arguments[0]
     tensor = call.tensor(_nested_shape(data), call.symbols.unknown())
-    return replace(
-        tensor, fresh=False, device="cpu" if call.name == "from_numpy" else tensor.device
-    )
+    device = "cpu" if call.name == "from_numpy" else tensor.device
+    return replace(tensor, fresh=False, device=device)

@@ -81,8 +81,8 @@ OTHERS = _names(
     adaptive_avg_pool1d adaptive_avg_pool2d avg_pool1d avg_pool2d binary_cross_entropy_with_logits
     conv1d conv2d conv3d cosine_similarity cross cross_entropy det diag diag_embed diff einsum
     gather index_select interpolate inverse kl_div l1_loss layer_norm linalg.cross linalg.det
-    linalg.inv linalg.solve linear max_pool2d mse_loss nll_loss pad pairwise_distance repeat_interleave
-    smooth_l1_loss tile trace tril triu
+    linalg.inv linalg.solve linear max_pool2d mse_loss nll_loss pad pairwise_distance
+    repeat_interleave smooth_l1_loss tile trace tril triu
     """
 )
 # These give values and indices.

@@ -8,11 +8,12 @@ from functools import cached_property
 
 from rewriter.analysis import calls
 from rewriter.analysis.classes import Class, method_of, owner_of_self
-from rewriter.analysis.facts import arithmetic, builtin, families, operators, shapes
+from rewriter.analysis.facts import arithmetic, builtin, clues, families, layers, operators, shapes
 from rewriter.analysis.facts.annotations import annotated
 from rewriter.analysis.facts.attributes import constructed_values
 from rewriter.analysis.facts.call import Call
-from rewriter.analysis.facts.evidence import Evidence, key_of
+from rewriter.analysis.facts.changes import Changes
+from rewriter.analysis.facts.evidence import Evidence, Key, key_of
 from rewriter.analysis.facts.fact import Fact, Kind, Layer, Symbols
 from rewriter.analysis.facts.lists import additions
 from rewriter.analysis.facts.sizes import ONE, ZERO, Size
@@ -23,9 +24,9 @@ from rewriter.analysis.scopes import FunctionNode
 _MAX_CALL_DEPTH = 4
 # How many other functions one question may lead into. Beyond that, values are unknown.
 _MAX_VISITS = 40
+_MAX_CALLERS = _MAX_VISITS // 4
 # A chain of assignments longer than this ends in "unknown", and not in a full stack.
 _MAX_NESTING = 60
-_RESHAPES_IN_PLACE = {"resize_", "resize_as_", "set_", "squeeze_", "t_", "transpose_", "unsqueeze_"}
 
 
 class Facts:
@@ -47,17 +48,18 @@ class Facts:
         self._arguments = arguments
         self._known: dict[object, Fact] = {}
         self._frame = module.scope(at).frame.node
+        self._changes = Changes(module, self._frame)
 
     def of(self, node: ast.expr) -> Fact:
-        key = key_of(self.module, node) if self._is_stable(node) else None
+        key = key_of(self.module, node) if self._changes.is_stable(node) else None
         if (key or node) not in self._known:
             self._nesting += 1
             fact = self._evaluate(node) if self._nesting < _MAX_NESTING else self.symbols.unknown()
             self._nesting -= 1
-            if self._reshapes_in_place and fact.kind & Kind.TENSOR:
-                fact = self._refined(fact, key, ranks=False) if key else fact
+            if self._changes.reshapes_in_place and fact.kind & Kind.TENSOR:
+                fact = self._refined(fact, key, ranks=False)
                 return replace(fact, shape=self.symbols.shape(), contiguous=False, squeezed=False)
-            self._known[key or node] = self._refined(fact, key) if key else fact
+            self._known[key or node] = self._refined(fact, key)
         return self.symbols.settled(self._known[key or node])
 
     @property
@@ -78,48 +80,19 @@ class Facts:
     def _evidence(self) -> Evidence:
         return Evidence(self.module, self.at)
 
-    @cached_property
-    def _stored(self) -> set[str]:
-        """The attributes that this function sets, and the containers whose items it sets."""
-        targets = (n for n in ast.walk(self._frame) if isinstance(n, ast.Attribute | ast.Subscript))
-        return {
-            node.attr if isinstance(node, ast.Attribute) else ast.unparse(node.value) + "[]"
-            for node in targets
-            if not isinstance(node.ctx, ast.Load)
-        }
-
-    @cached_property
-    def _reshapes_in_place(self) -> bool:
-        names = {n.attr for n in ast.walk(self._frame) if isinstance(n, ast.Attribute)}
-        return bool(names & _RESHAPES_IN_PLACE) or "data" in self._stored
-
-    def _is_stable(self, node: ast.expr) -> bool:
-        """Whether two reads that look the same give the same object."""
-        if isinstance(node, ast.Attribute):
-            owner = owner_of_self(self.module, node.value)
-            rebound = owner and any(
-                store.method.node.name != "__init__"
-                for entry in owner.lineage
-                for store in entry.stores.get(node.attr, [])
-            )
-            return not rebound and node.attr not in self._stored and self._is_stable(node.value)
-        if isinstance(node, ast.Subscript):
-            return ast.unparse(node.value) + "[]" not in self._stored and self._is_stable(
-                node.value
-            )
-        return isinstance(node, ast.Name)
-
-    def _refined(self, fact: Fact, key: tuple[object, ...], ranks: bool = True) -> Fact:
+    def _refined(self, fact: Fact, key: Key | None, ranks: bool = True) -> Fact:
+        """A fact, with what the function's uses of the value add to it."""
+        if key is None:
+            return fact
         for clue in self._evidence.clues.get(key, ()):
-            if clue.layer and not _takes_tensors(self.of(clue.layer).layer):
+            if clue.layer and not layers.takes_tensors(self.of(clue.layer).layer):
                 continue
             if fact.kind & clue.kind:
                 fact = replace(fact, kind=fact.kind & clue.kind)
-            if not ranks:
-                continue
-            if clue.rank is not None:
-                self.symbols.learn_rank(fact.shape, clue.rank)
-            self.symbols.learn_rank(fact.shape, clue.least_rank, exact=False)
+            if ranks:
+                if clue.rank is not None:
+                    self.symbols.learn_rank(fact.shape, clue.rank)
+                self.symbols.learn_rank(fact.shape, clue.least_rank, exact=False)
         return fact
 
     def _evaluate(self, node: ast.expr) -> Fact:
@@ -186,7 +159,7 @@ class Facts:
             numeric = len(binders) == 1 and builtin.is_number_literal(value)
             return replace(self.symbols.unknown(), numeric=numeric)
         if any(self.module.scope(binder).frame is not owner.frame for binder in binders):
-            return self.symbols.unknown()
+            return self.symbols.unknown()  # An inner function sets it, by `nonlocal`.
         return replace(self.version(self.module.version(node)), fresh=False)
 
     def version(self, version: Version) -> Fact:
@@ -196,7 +169,7 @@ class Facts:
                 fact = self._with_additions(version, self._definition(version))
             elif isinstance(version, Merge) and not version.loops:
                 fact = self.symbols.join([self.version(v) for v in version.inputs], version)
-            if version and not self._reshapes_in_place:
+            if version and not self._changes.reshapes_in_place:
                 fact = self._refined(fact, (version.name, version))
             self._known[version] = fact
         return self.symbols.settled(self._known[version])
@@ -238,18 +211,18 @@ class Facts:
 
     def _element(self, iterable: ast.expr, loop: ast.AST) -> Fact:
         symbols = self.symbols
-        name = self.module.qualified(iterable.func) if isinstance(iterable, ast.Call) else None
-        arguments = iterable.args if isinstance(iterable, ast.Call) else []
-        if name == "builtins.range":
-            return self._counter([self.of(argument).value for argument in arguments], loop)
-        if name == "builtins.enumerate" and arguments:
-            counted = len(arguments) == 1 and not getattr(iterable, "keywords", None)
-            counter = Fact.integer(symbols.size()) if counted else symbols.unknown(Kind.INT)
-            return Fact.sequence([counter, self._element(arguments[0], loop)])
-        if name == "builtins.zip" and not any(isinstance(a, ast.Starred) for a in arguments):
-            return Fact.sequence([self._element(argument, loop) for argument in arguments])
-        if name == "builtins.reversed" and arguments:
-            return self._element(arguments[0], loop)
+        call = iterable if isinstance(iterable, ast.Call) else None
+        match call and self.module.qualified(call.func), call:
+            case "builtins.range", ast.Call(args=bounds):
+                return self._counter([self.of(bound).value for bound in bounds], loop)
+            case "builtins.enumerate", ast.Call(args=[items, *start], keywords=keywords):
+                from_zero = not (start or keywords)
+                counter = Fact.integer(symbols.size()) if from_zero else symbols.unknown(Kind.INT)
+                return Fact.sequence([counter, self._element(items, loop)])
+            case "builtins.zip", ast.Call(args=parts) if not clues.has_star(parts):
+                return Fact.sequence([self._element(part, loop) for part in parts])
+            case "builtins.reversed", ast.Call(args=[items, *_]):
+                return self._element(items, loop)
         return builtin.unpacked(self.of(iterable), None, symbols)
 
     def _counter(self, bounds: list[Size | None], loop: ast.AST) -> Fact:
@@ -264,10 +237,7 @@ class Facts:
 
     def _parameter(self, parameter: ast.arg) -> Fact:
         function, symbols = self._frame, self.symbols
-        if not isinstance(function, FunctionNode) or parameter in (
-            function.args.vararg,
-            function.args.kwarg,
-        ):
+        if not isinstance(function, FunctionNode) or _is_variadic(parameter, function):
             return symbols.unknown(Kind.LIST | Kind.OTHER)
         method = method_of(self.module, function)
         if method and method.receiver is parameter:
@@ -275,7 +245,7 @@ class Facts:
         default = calls.default_of(function, parameter.arg)
         declared = annotated(self.module, parameter.annotation, symbols)
         declared = replace(declared, numeric=builtin.is_number_literal(default))
-        if getattr(default, "value", 0) is None:
+        if default and clues.constant(default) is None:
             declared = replace(declared, kind=declared.kind | Kind.NONE)
         passed = self._passed(function, parameter.arg)
         if passed is None or not passed.kind & declared.kind:
@@ -302,17 +272,15 @@ class Facts:
     def _callers(self) -> list[tuple[calls.CallSite, Facts]]:
         assert isinstance(self._frame, FunctionNode)
         sites = calls.callers(self.module, self._frame) if self._may_follow else None
-        if (
-            not sites
-            or len(sites) > _MAX_VISITS // 4
-            or not all(site.module.function(site.node) for site in sites)
-        ):
+        if not sites or len(sites) > _MAX_CALLERS:
+            return []
+        if not all(site.module.function(site.node) for site in sites):
             return []
         return [(s, Facts(s.module, s.module.statement(s.node), self)) for s in sites]
 
     def _attribute(self, node: ast.Attribute) -> Fact:
         if owner := owner_of_self(self.module, node.value):
-            return self._set_here(owner, node) or self.member(owner, node.attr)
+            return self._set_here(owner, node) or self._member(owner, node.attr)
         base = self.of(node.value)
         if base.layer and base.layer.name and node.attr == "weight":
             return self.symbols.unknown(Kind.TENSOR | Kind.NONE)
@@ -323,17 +291,18 @@ class Facts:
     def _set_here(self, owner: Class, read: ast.Attribute) -> Fact | None:
         """An attribute that only this method sets, read further down in it."""
         stores = [store for entry in owner.lineage for store in entry.stores.get(read.attr, [])]
-        if len(stores) != 1 or stores[0].value is None or not isinstance(self._frame, FunctionNode):
+        if len(stores) != 1:
             return None
-        statement = (
-            self.module.parent(stores[0].node) if stores[0].method.node is self._frame else None
-        )
-        if statement not in self._frame.body or stores[0].value.lineno >= read.lineno:
+        (store,) = stores
+        if store.value is None or store.method.node is not self._frame:
             return None
-        fact = self.of(stores[0].value)
-        return replace(fact, fresh=False) if fact.within(Kind.NUMBER) else None
+        always_runs = self.module.parent(store.node) in store.method.node.body
+        if not always_runs or store.value.lineno >= read.lineno:
+            return None
+        fact = self.of(store.value)
+        return replace(fact, fresh=False) if fact.is_number else None
 
-    def member(self, owner: Class, name: str) -> Fact:
+    def _member(self, owner: Class, name: str) -> Fact:
         """An attribute has the type and rank that `__init__` gave it, but any value and size."""
         symbols = self.symbols
         values = constructed_values(owner, name) if self._may_follow else []
@@ -356,24 +325,27 @@ class Facts:
         if not dotted and isinstance(function, ast.Attribute):
             receiver = builtin.as_receiver(self.of(function.value), function.attr)
             name = function.attr if receiver else None
-            bare = not (receiver or call.args or call.keywords)
-            if bare and (
-                found := builtin.array_method(self.of(function.value), function.attr, symbols)
-            ):
-                return found
+            if not (receiver or call.args or call.keywords):
+                found = builtin.array_method(self.of(function.value), function.attr, symbols)
+                if found:
+                    return found
         if arguments is None or len(keywords) < len(call.keywords):
             return builtin.with_hidden_arguments(name, receiver, symbols)
         if name:
             given = [receiver, *arguments] if receiver else arguments
             found = operators.apply(Call(name, given, keywords, symbols))
-            return found or builtin.torch_layer(name, arguments, keywords, symbols)
+            return found or layers.constructed(name, arguments, keywords, symbols)
         if dotted.startswith(("builtins.", "math.", "numpy.")):
             return builtin.call(dotted, arguments, symbols)
-        if built := Class.of(self.module.project.resolve(self.module, function)):
+        return self._project_call(call, arguments)
+
+    def _project_call(self, call: ast.Call, arguments: list[Fact]) -> Fact | None:
+        """A call of one of the project's classes, functions or layers."""
+        if built := Class.of(self.module.project.resolve(self.module, call.func)):
             return Fact(Kind.LAYER, layer=Layer(definition=built)) if built.is_module else None
-        layer = self.of(function).layer
+        layer = self.of(call.func).layer
         if layer and layer.name:
-            return operators.layer_output(layer, arguments[0], symbols) if arguments else None
+            return layers.output(layer, arguments[0], self.symbols) if arguments else None
         return self._returned(call, layer)
 
     def _returned(self, call: ast.Call, layer: Layer | None) -> Fact | None:
@@ -393,8 +365,5 @@ class Facts:
         return annotated(module, function.returns, self.symbols) if fact.kind == Kind.ANY else fact
 
 
-def _takes_tensors(layer: Layer | None) -> bool:
-    if layer and layer.name == "Sequential":
-        return bool(layer.arguments) and _takes_tensors(layer.arguments[0].layer)
-    known = families.POINTWISE_LAYERS | families.LAST_DIM_LAYERS | families.RANKED_LAYERS
-    return layer is not None and layer.name in known
+def _is_variadic(parameter: ast.arg, function: FunctionNode) -> bool:
+    return parameter in (function.args.vararg, function.args.kwarg)

@@ -8,26 +8,27 @@ from rewriter.analysis.flow import Definition
 from rewriter.analysis.module import Module
 
 _READERS = ("builtins.", "torch.", "math.", "numpy.")
+_HARMLESS = ast.Return | ast.For | ast.comprehension | ast.Starred | ast.BinOp | ast.Compare
 
 
 def additions(module: Module, definition: Definition) -> list[ast.expr] | None:
     """The values appended to a list. None if it can change in any other way."""
     added = []
     for use in module.uses(definition):
-        parent = module.parent(use)
         if appended := appended_value(module, use):
             added.append(appended)
-        elif isinstance(parent, ast.Call):
-            if not (module.qualified(parent.func) or "").startswith(_READERS):
-                return None
-        elif isinstance(parent, ast.Subscript):
-            if parent.value is use and not isinstance(parent.ctx, ast.Load):
-                return None
-        elif not isinstance(
-            parent, ast.Return | ast.For | ast.comprehension | ast.Starred | ast.BinOp | ast.Compare
-        ):
+        elif not _only_reads(module, use):
             return None
     return added
+
+
+def _only_reads(module: Module, use: ast.Name) -> bool:
+    parent = module.parent(use)
+    if isinstance(parent, ast.Call):
+        return (module.qualified(parent.func) or "").startswith(_READERS)
+    if isinstance(parent, ast.Subscript):
+        return parent.value is not use or isinstance(parent.ctx, ast.Load)
+    return isinstance(parent, _HARMLESS)
 
 
 def appended_value(module: Module, name: ast.Name) -> ast.expr | None:

@@ -8,11 +8,15 @@ from dataclasses import replace
 from rewriter.analysis import torch_api
 from rewriter.analysis.facts import factories, families, shapes
 from rewriter.analysis.facts.call import Call, device_named
-from rewriter.analysis.facts.fact import Fact, Kind, Layer, Shape, Symbols
+from rewriter.analysis.facts.fact import Fact, Kind, Shape, Symbols
 from rewriter.analysis.facts.sizes import Size, product
 
 _DTYPE_ALIASES = torch_api.CASTS.keys() - {"byte", "char"}
 _DTYPES = {*torch_api.CASTS.values(), "complex64", "complex128", "cfloat", "cdouble"}
+_KEEP_ORDER = {"flatten", "reshape", "reshape_as", "squeeze", "unsqueeze", "view", "view_as"}
+# Of `families.OTHERS`, as is anything that pools.
+_KEEP_RANK = {"conv1d", "conv2d", "conv3d", "gather", "index_select", "interpolate", "pad"}
+_KEEP_DTYPE = {"diag", "gather", "index_select", "pad", "repeat_interleave", "tile"}
 
 
 def dtype_named(dotted: str) -> Fact | None:
@@ -24,7 +28,7 @@ def dtype_named(dotted: str) -> Fact | None:
 def attribute(base: Fact, name: str, symbols: Symbols) -> Fact | None:
     """`base.name`, where that is one of a tensor's or array's own attributes."""
     if name in ("values", "indices") and base.items and base.items[0].is_tensor:
-        return base.items[name == "indices"] if len(base.items) == 2 else None
+        return base.items[("values", "indices").index(name)] if len(base.items) == 2 else None
     if not base.within(Kind.SHAPED):
         return None
     if name == "shape":
@@ -58,11 +62,9 @@ def _view(base: Fact, shape: Shape | None, symbols: Symbols) -> Fact:
 def _floating(fact: Fact, symbols: Symbols) -> str:
     if fact.is_floating:
         return fact.dtype
-    return (
-        "default"
-        if fact.dtype.startswith(("int", "uint", "bool"))
-        else symbols.new("f", fact.dtype)
-    )
+    if fact.dtype.startswith(("int", "uint", "bool")):
+        return "default"
+    return symbols.new("f", fact.dtype)
 
 
 def _unary(call: Call) -> Fact:
@@ -73,6 +75,7 @@ def _unary(call: Call) -> Fact:
     elif call.name in ("square", "abs") and not source.is_floating and dtype != "int64":
         dtype = call.symbols.new("d", (call.name, dtype))  # Of bools and complex numbers.
     made = call.tensor(source.shape, source, dtype)
+    # `relu`, `elu` and their like also take `inplace` by position.
     in_place = "inplace" in call.keywords or (len(call.arguments) > 1 and "elu" in call.name)
     return replace(made, fresh=not in_place, contiguous=source.contiguous, squeezed=source.squeezed)
 
@@ -85,37 +88,47 @@ def _broadcasting(call: Call) -> Fact | None:
     if not tensors or (call.name == "where" and len(operands) == 1):
         return None
     shape = shapes.broadcast([operand.shape for operand in tensors], symbols)
-    leads = [t for t in tensors if t.is_tensor and t.shape.dims] or tensors
-    device = leads[0].device
-    if not (leads[0].is_tensor and leads[0].shape.dims) and len({t.device for t in leads}) > 1:
-        device = symbols.new("v", frozenset(t.device for t in leads))
-    if call.name in families.COMPARISONS:
-        dtype = "bool"
-    elif call.name == "masked_fill":
-        dtype = operands[0].dtype
-    else:
-        values = [o for o in operands if o.dtype != "bool"] if call.name == "where" else operands
-        floats = call.name in families.BINARY_FLOATING and "rounding_mode" not in call.keywords
-        dtype = _promoted(values or operands, floats, symbols)
-    alone = len(tensors) == 1
-    contiguous = all(t.contiguous for t in tensors) and all(t.shape == shape for t in tensors)
+    device = _common_device(tensors, symbols)
     return Fact(
         Kind.TENSOR,
         shape,
-        dtype,
+        _broadcast_dtype(call, operands),
         device,
         fresh=True,
-        contiguous=contiguous,
-        squeezed=alone and tensors[0].squeezed,
+        contiguous=all(tensor.contiguous and tensor.shape == shape for tensor in tensors),
+        squeezed=len(tensors) == 1 and tensors[0].squeezed,
     )
+
+
+def _has_dims(fact: Fact) -> bool:
+    return fact.is_tensor and bool(fact.shape.dims)
+
+
+def _common_device(tensors: Sequence[Fact], symbols: Symbols) -> str:
+    """A tensor with dims decides, since one without may be on the CPU wherever the rest are."""
+    if lead := next(filter(_has_dims, tensors), None):
+        return lead.device
+    devices = frozenset(tensor.device for tensor in tensors)
+    return tensors[0].device if len(devices) == 1 else symbols.new("v", devices)
+
+
+def _broadcast_dtype(call: Call, operands: Sequence[Fact]) -> str:
+    if call.name in families.COMPARISONS:
+        return "bool"
+    if call.name == "masked_fill":
+        return operands[0].dtype
+    if call.name == "where":
+        operands = [operand for operand in operands if operand.dtype != "bool"] or operands
+    floats = call.name in families.BINARY_FLOATING and "rounding_mode" not in call.keywords
+    return _promoted(operands, floats, call.symbols)
 
 
 def _promoted(operands: Sequence[Fact], floats: bool, symbols: Symbols) -> str:
     tensors = [operand for operand in operands if not operand.is_number]
     numbers = [operand for operand in operands if operand.is_number]
     floats = floats or any(operand.is_floating for operand in operands)
-    wide = [t for t in tensors if t.is_tensor and t.shape.dims and t.is_floating]
-    if wide:  # It outranks operands with no dimensions, and integers.
+    if any(_has_dims(tensor) and tensor.is_floating for tensor in tensors):
+        # That outranks operands with no dimensions, and integers.
         tensors = [t for t in tensors if t.shape.rank != 0 and t.dtype not in ("bool", "int64")]
     if len({tensor.dtype for tensor in tensors}) == 1 and all(t.is_tensor for t in tensors):
         first = tensors[0]
@@ -123,67 +136,84 @@ def _promoted(operands: Sequence[Fact], floats: bool, symbols: Symbols) -> str:
             return _floating(first, symbols)
         if not numbers or (first.dtype == "int64" and all(n.kind == Kind.INT for n in numbers)):
             return first.dtype
-    return symbols.new("f" if floats else "d")
+    return symbols.dtype(floats)
 
 
 def _cast(call: Call) -> Fact:
-    source, symbols, name = call.arguments[0], call.symbols, call.name
+    source, name = call.arguments[0], call.name
     dtype, device = torch_api.CASTS.get(name, source.dtype), source.device
     if name in ("cpu", "cuda"):
-        device = "cpu" if name == "cpu" else symbols.new("v")
-    elif name in ("to", "type_as", "type"):
-        for target in (*call.arguments[1:], *filter(None, [call.get(None, "dtype")])):
-            if target.kind & (Kind.DTYPE | Kind.TENSOR):
-                known = target.within(Kind.DTYPE) or target.is_tensor
-                dtype = target.dtype if known else symbols.new("d")
-            if target.kind != Kind.DTYPE:
-                device = device_named(target, symbols)
-        if target_device := call.get(None, "device"):
-            device = device_named(target_device, symbols)
-    contiguous = name == "contiguous" or (
-        source.contiguous and "memory_format" not in call.keywords
+        device = "cpu" if name == "cpu" else call.symbols.new("v")
+    elif name in ("to", "type_as"):
+        dtype, device = _destination(call)
+    keeps_order = source.contiguous and "memory_format" not in call.keywords
+    return Fact(
+        Kind.TENSOR,
+        source.shape,
+        dtype,
+        device,
+        fresh=source.fresh or name == "clone",
+        contiguous=keeps_order or name == "contiguous",
+        squeezed=source.squeezed,
     )
-    fresh = source.fresh or name == "clone"
-    made = Fact(Kind.TENSOR, source.shape, dtype, device, squeezed=source.squeezed)
-    return replace(made, fresh=fresh, contiguous=contiguous)
+
+
+def _destination(call: Call) -> tuple[str, str]:
+    """The dtype and device after `to`, whose arguments may each be either, or a tensor."""
+    (source, *targets), symbols = call.arguments, call.symbols
+    dtype, device = source.dtype, source.device
+    if given := call.get(None, "dtype"):
+        targets.append(given)
+    for target in targets:
+        if target.kind & (Kind.DTYPE | Kind.TENSOR):
+            known = target.within(Kind.DTYPE) or target.is_tensor
+            dtype = target.dtype if known else symbols.new("d")
+        if target.kind != Kind.DTYPE:
+            device = device_named(target, symbols)
+    if given := call.get(None, "device"):
+        device = device_named(given, symbols)
+    return dtype, device
 
 
 def _filled(call: Call) -> Fact:
     return call.arguments[0]
 
 
-def reduction_dims(call: Call) -> tuple[bool, list[int] | None]:
+def _reduction_dims(call: Call) -> tuple[bool, list[int] | None]:
     """Whether a reduction's dims are known, and which they are. None means all."""
     dim = call.get(families.REDUCTIONS[call.name][0], "dim", "axis")
     if dim is None or (dim.kind == Kind.BOOL and call.name in ("std", "var")):
-        return True, None
+        return True, None  # A bool in that place is `unbiased`.
     dims = shapes.constants(shapes.listed([dim]))
     return bool(dims), dims
 
 
 def _reduction(call: Call) -> Fact | None:
-    source, symbols, name = call.arguments[0], call.symbols, call.name
-    known, dims = reduction_dims(call)
+    source, name = call.arguments[0], call.name
+    known, dims = _reduction_dims(call)
     if not known and name in ("max", "min"):
-        return None
+        return None  # The second argument may be a dim or a tensor.
     keep = call.get(families.REDUCTIONS[name][1], "keepdim", "keepdims") or Fact.literal(False)
     shape = None
     if known and isinstance(keep.constant, bool):
         shape = shapes.reduced(source.shape, dims, keep.constant)
+    made = call.tensor(shape, source, _reduced_dtype(name, source, call.symbols))
+    return _with_indices(made) if name in ("max", "min") and dims else made
+
+
+def _reduced_dtype(name: str, source: Fact, symbols: Symbols) -> str:
     dtype = source.dtype
     if name in ("argmax", "argmin", "count_nonzero"):
-        dtype = "int64"
-    elif name in ("any", "all"):
-        dtype = "bool" if dtype == "bool" else symbols.new("d")
-    elif name in ("sum", "nansum", "prod"):
-        if not source.is_floating:
-            dtype = "int64" if dtype in ("bool", "int64") else symbols.new("d", ("sum", dtype))
-    elif name not in ("max", "min", "amax", "amin"):
-        dtype = _floating(source, symbols)
-    made = call.tensor(shape, source, dtype)
-    if name in ("max", "min") and dims:
-        return Fact.sequence([made, replace(made, dtype="int64")])
-    return made
+        return "int64"
+    if name in ("any", "all"):  # These give uint8 for uint8.
+        return "bool" if dtype == "bool" else symbols.new("d")
+    if name in ("sum", "nansum", "prod") and not source.is_floating:
+        return "int64" if dtype in ("bool", "int64") else symbols.new("d", ("sum", dtype))
+    return dtype if name in ("max", "min", "amax", "amin") else _floating(source, symbols)
+
+
+def _with_indices(values: Fact) -> Fact:
+    return Fact.sequence([values, replace(values, dtype="int64")])
 
 
 def _along_dim(call: Call) -> Fact:
@@ -198,8 +228,7 @@ def _along_dim(call: Call) -> Fact:
 def _ordering(call: Call) -> Fact:
     source = call.arguments[0]
     shape = call.symbols.shape(source.shape.rank) if call.name == "topk" else source.shape
-    values = call.tensor(shape, source)
-    return Fact.sequence([values, replace(values, dtype="int64")])
+    return _with_indices(call.tensor(shape, source))
 
 
 def _reshape(call: Call) -> Fact:
@@ -209,11 +238,10 @@ def _reshape(call: Call) -> Fact:
     shape = shapes.reshaped(name, source.shape, arguments, call.symbols) if in_order else None
     if name == "view" and len(arguments) == 1 and Kind.DTYPE in arguments[0].kind:
         return call.symbols.unknown(source.kind)
-    keeps_order = name.startswith(("view", "reshape", "flatten", "squeeze", "unsqueeze"))
     return replace(
         _view(source, shape, call.symbols),
         fresh=name == "repeat" or (source.fresh and not name.startswith("expand")),
-        contiguous=name == "repeat" or (source.contiguous and keeps_order),
+        contiguous=name == "repeat" or (source.contiguous and name in _KEEP_ORDER),
         squeezed=name == "squeeze" and not arguments,
     )
 
@@ -229,7 +257,7 @@ def _product(call: Call) -> Fact | None:
         )
     shape = shapes.multiplied(call.name, left.shape, right.shape, call.symbols)
     # Autocast may choose the dtype.
-    dtype = call.symbols.new("f" if left.is_floating or right.is_floating else "d")
+    dtype = call.symbols.dtype(floating=left.is_floating or right.is_floating)
     return call.tensor(shape, left if left.is_tensor else right, dtype)
 
 
@@ -249,7 +277,7 @@ def _join(call: Call) -> Fact:
     elif first.shape.rank == 1 and any(member.shape.rank != 1 for member in members):
         shape = None  # `cat` passes over an empty vector, whatever the rank of the rest.
     same = all(member.dtype == first.dtype for member in members)
-    dtype = first.dtype if same else symbols.new("f" if first.is_floating else "d")
+    dtype = first.dtype if same else symbols.dtype(first.is_floating)
     return call.tensor(shape, first, dtype)
 
 
@@ -261,15 +289,12 @@ def _other(call: Call) -> Fact:
         _, arrow, kept = str(source.constant).replace(" ", "").partition("->")
         rank = len(kept) if arrow and "." not in kept else None
         return replace(symbols.unknown(Kind.TENSOR), shape=symbols.shape(rank))
-    keeps_rank = (
-        name.startswith(("conv", "pad", "gather", "index_select", "interp")) or "pool" in name
-    )
+    keeps_rank = name in _KEEP_RANK or "pool" in name
     shape = symbols.shape(source.shape.rank, len(source.shape.dims)) if keeps_rank else None
     if name == "pad" and shape and (widths := call.get(1, "pad")) and widths.items:
         shape = _padded(source.shape, widths.items) or shape
-    keeps_dtype = name in ("pad", "gather", "index_select", "diag", "tile", "repeat_interleave")
     floats = source.is_floating or name.endswith(("_loss", "_similarity", "_entropy", "_distance"))
-    dtype = source.dtype if keeps_dtype else symbols.new("f" if floats else "d")
+    dtype = source.dtype if name in _KEEP_DTYPE else symbols.dtype(floats)
     return replace(call.tensor(shape, source, dtype), fresh=name != "diff")
 
 
@@ -293,7 +318,7 @@ def _query(call: Call) -> Fact:
     dim = call.get(1, "dim")
     if dim is None:
         return shapes.shape_fact(shape, symbols)
-    size = shape.size(dim.constant) if type(dim.constant) is int else None
+    size = None if dim.whole_constant is None else shape.size(dim.whole_constant)
     return Fact.integer(size or symbols.size())
 
 
@@ -312,33 +337,6 @@ def _export(call: Call) -> Fact:
 
 def _wrapped(call: Call) -> Fact:
     return replace(call.arguments[0], kind=Kind.TENSOR, fresh=False)
-
-
-def layer_output(layer: Layer, source: Fact, symbols: Symbols) -> Fact | None:
-    """What one of torch's stateless layers gives."""
-    made = Fact(
-        Kind.TENSOR, source.shape, symbols.new("f"), source.device, squeezed=source.squeezed
-    )
-    if layer.name == "Identity":
-        return source
-    if layer.name == "Sequential":
-        result: Fact | None = source
-        for part in layer.arguments:
-            result = layer_output(part.layer, result, symbols) if result and part.layer else None
-        return result
-    if layer.name in families.POINTWISE_LAYERS:
-        return replace(made, dtype=source.dtype if "ReLU" in layer.name else made.dtype)
-    if layer.name in families.LAST_DIM_LAYERS:
-        shape = symbols.shape(least=max(len(source.shape.dims), 1))
-        if source.shape.rank:
-            shape = Shape((*source.shape.dims[:-1], symbols.size()))
-        return replace(made, shape=shape, fresh=True, contiguous=layer.name == "Linear")
-    if layer.name in families.RANKED_LAYERS or "Norm" in layer.name or "Dropout" in layer.name:
-        rank = source.shape.rank
-        if layer.name in ("Embedding", "Flatten"):
-            rank = rank + 1 if rank is not None and layer.name == "Embedding" else None
-        return replace(made, shape=symbols.shape(rank), squeezed=False)
-    return None
 
 
 _RULES: dict[str, Callable[[Call], Fact | None]] = {

@@ -16,6 +16,10 @@ class Slice:
     stop: Fact | None = None
     step: Fact | None = None
 
+    @property
+    def parts(self) -> tuple[Fact | None, ...]:
+        return self.start, self.stop, self.step
+
 
 Index = Fact | Slice
 # A number that serves as an index or a size can only be an int.
@@ -27,9 +31,8 @@ def broadcast(shapes: Sequence[Shape], symbols: Symbols) -> Shape:
     if len(shapes) < 2:
         return shapes[0] if shapes else Shape()
     if any(shape.rest for shape in shapes):
-        return Shape((), symbols.new("t", frozenset(shapes))).opened(
-            max(len(s.dims) for s in shapes)
-        )
+        least_rank = max(len(shape.dims) for shape in shapes)
+        return Shape((), symbols.new("t", frozenset(shapes))).opened(least_rank)
     dims = []
     for column in zip_longest(*(reversed(shape.dims) for shape in shapes), fillvalue=ONE):
         sizes = frozenset(column) - {ONE} or {ONE}
@@ -48,48 +51,60 @@ def is_scalar_index(index: Index) -> bool:
 def subscript(base: Fact, indices: Sequence[Index], symbols: Symbols) -> Fact:
     """`base[indices]`, for a tensor or an array."""
     result = replace(base, shape=symbols.shape(), fresh=False, contiguous=False, squeezed=False)
-    marks = [index.constant if isinstance(index, Fact) else 0 for index in indices]
-    used = sum(mark is not None and mark is not ... for mark in marks)
-    shape = base.shape.opened(used)
-    remaining, dims = list(shape.dims), []
-    tensors = [i for i in indices if isinstance(i, Fact) and i.is_tensor and i.shape.rank != 0]
-    for index, mark in zip(indices, marks, strict=True):
-        if mark is None:
-            dims.append(ONE)
-        elif mark is ...:
-            if shape.rest:
-                return result
-            skipped = len(shape.dims) - used
-            dims, remaining = dims + remaining[:skipped], remaining[skipped:]
-        elif not remaining:
-            return result
-        elif isinstance(index, Slice):
-            dims.append(_slice_length(index, remaining.pop(0), symbols))
-        elif is_scalar_index(index):
-            del remaining[0]
-        elif tensors == [index] and index.dtype == "int64" and index.shape.rank and base.is_tensor:
-            dims += index.shape.dims
-            del remaining[0]
-        else:
-            return result
-    shape = shape.with_dims(dims + remaining)
+    shape = _indexed(base, indices, symbols)
+    if shape is None:
+        return result
     if not base.is_tensor and not shape.dims:  # An array's element is a number.
         return replace(result, kind=base.kind | Kind.NUMBER, shape=shape, value=None)
     leading = all(is_scalar_index(index) for index in indices)
     return replace(result, shape=shape, contiguous=base.contiguous and leading)
 
 
+def _indexed(base: Fact, indices: Sequence[Index], symbols: Symbols) -> Shape | None:
+    used = sum(not (_is(index, None) or _is(index, ...)) for index in indices)
+    shape = base.shape.opened(used)
+    remaining, dims = list(shape.dims), []
+    for index in indices:
+        if _is(index, None):
+            dims.append(ONE)
+        elif _is(index, ...):
+            if shape.rest:
+                return None
+            skipped = len(shape.dims) - used
+            dims, remaining = dims + remaining[:skipped], remaining[skipped:]
+        elif not remaining:
+            return None
+        elif isinstance(index, Slice):
+            dims.append(_slice_length(index, remaining.pop(0), symbols))
+        elif is_scalar_index(index):
+            del remaining[0]
+        elif base.is_tensor and _is_sole_index_tensor(index, indices):
+            dims += index.shape.dims
+            del remaining[0]
+        else:
+            return None
+    return shape.with_dims(dims + remaining)
+
+
+def _is(index: Index, constant: object) -> bool:
+    return isinstance(index, Fact) and index.constant is constant
+
+
+def _is_sole_index_tensor(index: Fact, indices: Sequence[Index]) -> bool:
+    """Its dims take the place of the one that it indexes. Those of several may move."""
+    tensors = [i for i in indices if isinstance(i, Fact) and i.is_tensor and i.shape.rank != 0]
+    return tensors == [index] and index.dtype == "int64" and index.shape.rank is not None
+
+
 def _slice_length(index: Slice, size: Size, symbols: Symbols) -> Size:
-    bounds = [part.value if part else None for part in (index.start, index.stop, index.step)]
-    if any(
-        part and not (part.within(WHOLE) and part.value)
-        for part in (index.start, index.stop, index.step)
-    ):
+    if not all(part.within(WHOLE) and part.value for part in index.parts if part):
         return symbols.size()
+    bounds = [part.value if part else None for part in index.parts]
     if bounds[0] in (None, ZERO) and bounds[1] in (None, size) and bounds[2] in (None, ONE):
         return size
     numbers = [bound.constant if bound else None for bound in bounds]
-    if size.constant is not None and numbers.count(None) == bounds.count(None) and numbers[2] != 0:
+    all_constant = numbers.count(None) == bounds.count(None)
+    if size.constant is not None and all_constant and numbers[2] != 0:
         return Size.of(len(range(size.constant)[slice(*numbers)]))
     return symbols.size((size, *bounds))
 
@@ -143,12 +158,17 @@ def reshaped(name: str, shape: Shape, arguments: Sequence[Fact], symbols: Symbol
         return None
     if name == "flatten":
         return _flattened(shape, dims, symbols)
-    if shape.rest and any(dim < 0 for dim in dims):
+    return _rearranged(name, shape, dims)
+
+
+def _rearranged(name: str, shape: Shape, dims: list[int]) -> Shape | None:
+    if not dims or (shape.rest and min(dims) < 0):
         return None
-    shape = shape.opened(max(dims, default=0) + (name != "unsqueeze"))
+    added = 1 if name == "unsqueeze" else 0  # Its dim may be one past the last.
+    shape = shape.opened(max(dims) + 1 - added)
     sizes = list(shape.dims)
-    count = len(sizes) + (name == "unsqueeze")
-    if not dims or not all(-count <= dim < count for dim in dims):
+    count = len(sizes) + added
+    if not all(-count <= dim < count for dim in dims):
         return None
     match name, [dim % count for dim in dims]:
         case "unsqueeze", [dim]:
@@ -185,7 +205,8 @@ def _resized(name: str, shape: Shape, arguments: Sequence[Fact], symbols: Symbol
 
 
 def _flattened(shape: Shape, dims: list[int], symbols: Symbols) -> Shape | None:
-    first, last = (*dims, *(0, -1)[len(dims) :])[:2]
+    first = dims[0] if dims else 0
+    last = dims[1] if len(dims) > 1 else -1
     if shape.rest:
         if first < 0 or last != -1:
             return None
@@ -198,7 +219,9 @@ def _flattened(shape: Shape, dims: list[int], symbols: Symbols) -> Shape | None:
 def reduced(shape: Shape, dims: list[int] | None, keep: bool) -> Shape | None:
     """The shape after a reduction over some dims, or over all."""
     if dims is None:
-        return None if keep and shape.rest else Shape((ONE,) * len(shape.dims) * keep)
+        if not keep:
+            return Shape()
+        return None if shape.rest else Shape((ONE,) * len(shape.dims))
     if not dims or (shape.rest and min(dims) < 0):
         return None
     shape = shape.opened(max(dims) + 1)
@@ -216,4 +239,5 @@ def multiplied(name: str, left: Shape, right: Shape, symbols: Symbols) -> Shape 
     if name in ("outer", "ger"):
         return Shape((left.dims[0], right.dims[0]))
     batch = broadcast([Shape(left.dims[:-2]), Shape(right.dims[:-2])], symbols)
-    return Shape((*batch.dims, *left.dims[-2:-1], *right.dims[1:][-1:]))
+    rows, columns = left.dims[-2:-1], right.dims[1:][-1:]  # A vector has neither.
+    return Shape((*batch.dims, *rows, *columns))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from operator import add, floordiv, mod, mul, sub
 
 
 @dataclass(frozen=True)
@@ -152,16 +153,21 @@ class Size:
     def __str__(self) -> str:
         text = ""
         for product, factor in sorted(self.terms, key=lambda term: term[1] < 0):
-            bare = len(product) == 1 and abs(factor) == 1 and (factor > 0 or text)
+            if text:
+                text += " + " if factor > 0 else " - "
+            elif factor < 0:
+                text = "-"
+            # A leading minus binds tighter than `//`, and a factor would join its left side.
+            bare = len(product) == 1 and abs(factor) == 1 and text != "-"
             parts = [str(a) if bare or Size.of(a).is_primary else f"({a})" for a in product]
             if abs(factor) != 1 or not product:
                 parts.insert(0, str(abs(factor)))
-            sign = (" + " if factor > 0 else " - ") if text else "-" * (factor < 0)
-            text += sign + " * ".join(parts)
+            text += " * ".join(parts)
         return text or "0"
 
 
 ZERO, ONE = Size.of(0), Size.of(1)
+_BINARY = {"+": add, "-": sub, "*": mul, "//": floordiv, "%": mod}
 
 
 def combine(operator: str, operands: Sequence[Size]) -> Size:
@@ -172,8 +178,7 @@ def combine(operator: str, operands: Sequence[Size]) -> Size:
             return (min if operator == "min" else max)(distinct, key=lambda size: size.offset)
         return Size.of(Compound(operator, distinct))
     left, right = operands
-    method = {"+": "add", "-": "sub", "*": "mul", "//": "floordiv", "%": "mod"}[operator]
-    result: Size = getattr(left, f"__{method}__")(right)
+    result: Size = _BINARY[operator](left, right)
     return result
 
 
@@ -195,21 +200,28 @@ def never_negative(size: Size, known: Sequence[Size] = (), depth: int = 4) -> bo
 @lru_cache(maxsize=20_000)
 def _never_negative(size: Size, known: tuple[Size, ...], depth: int) -> bool:
     doubtful = [
-        t
-        for t in size.terms
-        if t[1] < 0 or not all(_atom_never_negative(a, known, min(depth, 1)) for a in t[0])
+        (atoms, factor)
+        for atoms, factor in size.terms
+        if factor < 0 or not all(_atom_never_negative(a, known, min(depth, 1)) for a in atoms)
     ]
     if not doubtful or depth == 0:
         return not doubtful
     # Any proof has to cancel each doubtful term, so it may as well start with the largest.
     term = Size((max(doubtful, key=lambda term: len(term[0])),))
-    for fact in (*known, *_implied(size, known)):
-        for part in fact.terms:
-            multiple = term.divided_by(Size((part,)))
-            if multiple and (part[0] or term.constant) and _never_negative(multiple, known, 0):
-                if _never_negative(size - multiple * fact, known, depth - 1):
-                    return True
-    return False
+    return any(
+        _never_negative(size - multiple * fact, known, depth - 1)
+        for fact in (*known, *_implied(size, known))
+        for multiple in _cancelling(term, fact)
+        if _never_negative(multiple, known, 0)
+    )
+
+
+def _cancelling(term: Size, fact: Size) -> Iterator[Size]:
+    """What to multiply a fact by, so that it has a term in it."""
+    for atoms, factor in fact.terms:
+        # A fact's constant goes into nearly any term, which would only make that longer.
+        if (atoms or term.constant) and (multiple := term.divided_by(Size(((atoms, factor),)))):
+            yield multiple
 
 
 @lru_cache(maxsize=20_000)

@@ -16,8 +16,10 @@ def sole_definition(module: Module, node: ast.expr, at: ast.stmt) -> Definition 
     if not isinstance(node, ast.Name):
         return None
     version = module.flow(at).version(node.id, at)
-    plain = isinstance(version, Definition) and version.assigned is not None
-    return version if plain and len(getattr(version.binder, "targets", "1")) == 1 else None  # type: ignore[union-attr, return-value]
+    if not isinstance(version, Definition) or version.assigned is None:
+        return None
+    chained = isinstance(version.binder, ast.Assign) and len(version.binder.targets) > 1
+    return None if chained else version
 
 
 def is_private(facts: Facts, node: ast.expr, at: ast.stmt) -> bool:
@@ -28,17 +30,16 @@ def is_private(facts: Facts, node: ast.expr, at: ast.stmt) -> bool:
         return False
     if not facts.of(definition.assigned).fresh:
         return False
-    inside = set(ast.walk(at))
-    # In a loop that the tensor outlives, later statements come before `at` too.
-    made_in = set(module.ancestors(definition.node))
-    repeated = [
-        a for a in module.ancestors(at) if isinstance(a, ast.For | ast.While) and a not in made_in
-    ]
-    horizon = (repeated[-1] if repeated else at).end_lineno or 0
-    earlier = [
-        use for use in module.uses(definition) if use not in inside and use.lineno <= horizon
-    ]
-    return all(_keeps_no_view(facts, use) for use in earlier)
+    return all(_keeps_no_view(facts, use) for use in _uses_before(module, definition, at))
+
+
+def _uses_before(module: Module, definition: Definition, at: ast.stmt) -> list[ast.Name]:
+    """In a loop that the value outlives, later statements come before `at` too."""
+    inside, made_in = set(ast.walk(at)), set(module.ancestors(definition.node))
+    loops = (outer for outer in module.ancestors(at) if isinstance(outer, ast.For | ast.While))
+    outlived = [loop for loop in loops if loop not in made_in]
+    horizon = (outlived[-1] if outlived else at).end_lineno or 0
+    return [use for use in module.uses(definition) if use not in inside and use.lineno <= horizon]
 
 
 def _keeps_no_view(facts: Facts, use: ast.expr) -> bool:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -12,54 +14,73 @@ from rewriter.analysis.facts.sizes import Size
 from rewriter.vectorize import graph as g
 from rewriter.vectorize.graph import Style, info
 from rewriter.vectorize.render import render
+from rewriter.vectorize.trace.recorder import Recorder
+from rewriter.vectorize.trace.reductions import Reduction
 from rewriter.vectorize.trace.references import Reference
 
 if TYPE_CHECKING:
     from rewriter.vectorize.trace.expressions import Evaluator
 
 
-def reduced(
-    tracer: Evaluator, name: str, values: list[Any], keywords: dict[str, Any]
-) -> fx.Node | None:
+def reduced(tracer: Evaluator, reduction: Reduction) -> fx.Node | None:
     """The `sum` or `any` of such a mask, or the `mean(0)` of what it picks. None for other code."""
-    record = tracer.record
-    part, *dims = [*values, *keywords.values()] or [None]
-    picks = isinstance(part, Reference) and len(part.indices) == 1 and not info(part.base).axes
-    found = _comparison(tracer, part.indices[0] if picks else part)
+    if reduction.name == "mean" and reduction.over_rows:
+        return _mean(tracer, reduction.operand)
+    if reduction.name not in ("sum", "any") or not reduction.whole:
+        return None
+    count = _count(tracer, reduction.operand)
+    if count is not None and reduction.name == "any":
+        return tracer.record.operator("gt", count, 0)
+    return count
+
+
+def _count(tracer: Evaluator, mask: Any) -> fx.Node | None:
+    found = _comparison(tracer.record, mask)
     if found is None:
         return None
     labels, counter = found
-    over_rows = [record.fact(dim).constant for dim in dims] == [0] and keywords.keys() <= {"dim"}
-    if not (name == "mean" and over_rows if picks else name in ("sum", "any") and not dims):
+    with _before_the_loop(tracer.record):
+        counts = _counts(tracer, labels, counter)
+    return tracer.references.load(counts, counter)
+
+
+def _mean(tracer: Evaluator, picked: Any) -> fx.Node | None:
+    record = tracer.record
+    if not isinstance(picked, Reference) or len(picked.indices) != 1 or info(picked.base).axes:
         return None
-    around = record.loops, record.path
-    record.loops, record.path = (), ()  # These hold for all classes, and cannot fail.
-    if (
-        picks
-        and around[1]
-        and record.fact(labels).shape.size(0) != record.fact(part.base).shape.size(0)
-    ):
-        lengths = (
-            f"{tracer.site.spell('builtins.len')}({render(node)})" for node in (labels, part.base)
-        )
-        tracer.site.assume(" == ".join(lengths), record.syntax)  # The loop may never have tried.
-    table = (
-        _means(tracer, part.base, labels, counter) if picks else _counts(tracer, labels, counter)
-    )
-    record.loops, record.path = around
-    entry: fx.Node = tracer.references.resolve(tracer.references.subscript(table, (counter,)))
-    return record.operator("gt", entry, 0) if name == "any" else entry
+    found = _comparison(record, picked.indices[0])
+    if found is None:
+        return None
+    labels, counter = found
+    if record.path:  # The loop may never have tried the mask on the data.
+        _require_same_length(record, labels, picked.base)
+    with _before_the_loop(record):
+        means = _means(tracer, picked.base, labels, counter)
+    return tracer.references.load(means, counter)
 
 
-def _comparison(tracer: Evaluator, mask: Any) -> tuple[fx.Node, fx.Node] | None:
+@contextmanager
+def _before_the_loop(record: Recorder) -> Iterator[None]:
+    """For tables, which hold for all classes and cannot fail."""
+    with record.nested():
+        record.loops, record.path = (), ()
+        yield
+
+
+def _require_same_length(record: Recorder, first: fx.Node, second: fx.Node) -> None:
+    if record.fact(first).shape.size(0) != record.fact(second).shape.size(0):
+        length = record.site.spell("builtins.len")
+        condition = f"{length}({render(first)}) == {length}({render(second)})"
+        record.site.assume(condition, record.syntax)
+
+
+def _comparison(record: Recorder, mask: Any) -> tuple[fx.Node, fx.Node] | None:
     """The two sides of `labels == c`, where `c` counts up from 0."""
     if not isinstance(mask, fx.Node) or g.operation(mask) != "eq" or len(info(mask).axes) != 1:
         return None
     (axis,) = info(mask).axes
     labels, counter = sorted(g.nodes_in(mask.args), key=lambda node: bool(info(node).axes))
-    is_fixed = (
-        tracer.record.fact(labels).is_tensor and not info(labels).axes and not info(labels).path
-    )
+    is_fixed = record.fact(labels).is_tensor and not info(labels).axes and not info(labels).path
     return (labels, counter) if is_fixed and info(counter).size == Size.of(axis.symbol) else None
 
 
@@ -69,31 +90,28 @@ def _rows(tracer: Evaluator, labels: fx.Node, counter: fx.Node) -> tuple[fx.Node
     if not tracer.site.proves(axis.count, running=False):
         tracer.site.needs_trips.add(axis)
     if (labels, axis) not in tracer.class_rows:
-        count = record.integer(axis.count)
-        flat = labels if record.fact(labels).shape.rank == 1 else record.method("flatten", labels)
-        ids = record.method("long", flat)
-        known = record.operator(
-            "bitwise_and", record.operator("ge", ids, 0), record.operator("lt", ids, count)
-        )
-        if record.fact(labels).dtype != "int64":
-            known = record.operator("bitwise_and", known, record.operator("eq", ids, flat))
-        rows = record.function("where", known, ids, count)
-        for node, wish in ((ids, "ids"), (known, "known"), (rows, "rows")):
-            info(node).hint = wish
-        info(rows).name = tracer.site.new_name("rows", "class_rows")
-        tracer.class_rows[labels, axis] = rows
+        tracer.class_rows[labels, axis] = _new_rows(record, labels, record.integer(axis.count))
     return tracer.class_rows[labels, axis], record.integer(axis.count + 1)
+
+
+def _new_rows(record: Recorder, labels: fx.Node, count: fx.Node) -> fx.Node:
+    flat = labels if record.fact(labels).shape.rank == 1 else record.method("flatten", labels)
+    ids = record.method("long", flat)
+    bounds = record.operator("ge", ids, 0), record.operator("lt", ids, count)
+    known = record.operator("bitwise_and", *bounds)
+    if record.fact(labels).dtype != "int64":  # A label of 1.5 is in no class.
+        known = record.operator("bitwise_and", known, record.operator("eq", ids, flat))
+    rows = record.function("where", known, ids, count)
+    info(ids).hint, info(known).hint, info(rows).hint = "ids", "known", "rows"
+    info(rows).name = record.site.new_name("rows", "class_rows")
+    return rows
 
 
 def _counts(tracer: Evaluator, labels: fx.Node, counter: fx.Node) -> fx.Node:
     record = tracer.record
     rows, length = _rows(tracer, labels, counter)
-    fact = Fact(
-        Kind.TENSOR,
-        Shape((record.fact(length).value or Size(),)),
-        "int64",
-        record.fact(rows).device,
-    )
+    shape = Shape((record.fact(length).value or Size(),))
+    fact = Fact(Kind.TENSOR, shape, "int64", record.fact(rows).device)
     counts = record.add("bincount", Style.METHOD, "bincount", fact, [rows], {"minlength": length})
     info(counts).hint = "sizes"
     return counts
@@ -106,43 +124,36 @@ def _means(tracer: Evaluator, data: fx.Node, labels: fx.Node, counter: fx.Node) 
     rows, length = _rows(tracer, labels, counter)
     source = record.fact(data)
     own = source.shape.opened(1)
-    table = replace(
-        source,
-        shape=own.with_dims([record.fact(length).value or Size(), *own.dims[1:]]),
-        fresh=True,
-    )
+    shape = own.with_dims([record.fact(length).value or Size(), *own.dims[1:]])
+    table = replace(source, shape=shape, fresh=True)
 
-    def step(style: Style, spelling: str, *arguments: Any, fact: Fact = table) -> fx.Node:
-        return record.add(spelling.rpartition(".")[2], style, spelling, fact, arguments)
+    def method(name: str, *arguments: Any) -> fx.Node:
+        # No step varies, so only the last one's fact is used, and all can share it.
+        return record.add(name, Style.METHOD, name, table, arguments)
 
     device, dtype = tracer.attribute(data, "device"), tracer.attribute(data, "dtype")
     # Rows are added one by one, which half precision would not survive.
-    single = record.text(site.spell("torch.float32"), Fact(Kind.DTYPE, dtype="float32"), "literal")
-    wide = step(
-        Style.FUNCTION, site.spell("torch.promote_types"), dtype, single, fact=Fact(Kind.DTYPE)
-    )
-    terms = step(Style.METHOD, "to", data, wide)
-    here = step(Style.METHOD, "to", rows, device)
-    trailing = record.add(
-        "getitem",
-        Style.SUBSCRIPT,
-        "",
-        Fact(Kind.LIST),
-        [step(Style.ATTRIBUTE, "shape", data, fact=Fact(Kind.LIST)), (slice(1, None),)],
-    )
-    blank = step(
-        Style.METHOD,
-        "new_zeros",
-        terms,
-        record.add("add", Style.OPERATOR, "+", Fact(Kind.LIST), [(length,), trailing]),
-    )
-    sums = step(Style.METHOD, "index_add", blank, 0, here, terms)
-    sizes = step(Style.METHOD, "to", _counts(tracer, labels, counter), device)
+    terms = method("to", data, _at_least_single(record, dtype))
+    here = method("to", rows, device)
+    blank = method("new_zeros", terms, _with_length(record, data, length))
+    sums = method("index_add", blank, 0, here, terms)
+    sizes = method("to", _counts(tracer, labels, counter), device)
     # With the classes last, the counts broadcast at any rank.
-    shares = record.add(
-        "div", Style.OPERATOR, "/", table, [step(Style.METHOD, "movedim", sums, 0, -1), sizes]
-    )
-    means = step(Style.METHOD, "to", step(Style.METHOD, "movedim", shares, -1, 0), dtype)
+    shares = record.add("div", Style.OPERATOR, "/", table, [method("movedim", sums, 0, -1), sizes])
+    means = method("to", method("movedim", shares, -1, 0), dtype)
     for node, wish in ((terms, "terms"), (sums, "sums"), (means, "means")):
         info(node).name = site.new_name(wish)
     return means
+
+
+def _at_least_single(record: Recorder, dtype: fx.Node) -> fx.Node:
+    dtypes, spelling = [dtype, record.dtype("float32")], record.site.spell("torch.promote_types")
+    return record.add("promote_types", Style.FUNCTION, spelling, Fact(Kind.DTYPE), dtypes)
+
+
+def _with_length(record: Recorder, data: fx.Node, length: fx.Node) -> fx.Node:
+    """`(length,) + data.shape[1:]`"""
+    fact = Fact(Kind.LIST)
+    shape = record.add("shape", Style.ATTRIBUTE, "shape", fact, [data])
+    trailing = record.add("getitem", Style.SUBSCRIPT, "", fact, [shape, (slice(1, None),)])
+    return record.add("add", Style.OPERATOR, "+", fact, [(length,), trailing])

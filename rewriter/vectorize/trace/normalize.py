@@ -17,9 +17,14 @@ from rewriter.vectorize.dependences import extreme
 from rewriter.vectorize.graph import Axis, Style, Test, info
 from rewriter.vectorize.refusal import Refusal, quote
 from rewriter.vectorize.screen import QUERIES
+from rewriter.vectorize.site import Operand
+from rewriter.vectorize.trace import carried
+from rewriter.vectorize.trace.recorder import Recorder
 
 if TYPE_CHECKING:
     from rewriter.vectorize.trace.expressions import Evaluator
+
+_UNCOUNTED = "the number of trips is not known before the loop starts"
 
 
 @dataclass(frozen=True)
@@ -36,9 +41,8 @@ class Trips:
     limits: tuple[tuple[str, fx.Node], ...] = ()
 
 
-def enter(tracer: Evaluator, trips: Trips, name: str) -> Any:
+def enter(record: Recorder, trips: Trips, name: str) -> Any:
     """Open an axis, and give the loop's item on it."""
-    record = tracer.record
     axis = record.open_axis(name, trips.count)
     axis.start, axis.step, axis.stop = trips.start, trips.step, trips.stop
     axis.backwards = trips.backwards
@@ -53,17 +57,12 @@ def trips_of(tracer: Evaluator, iterable: ast.expr) -> Trips:
         name, arguments = tracer.module.qualified(iterable.func), iterable.args
         keywords = {keyword.arg: keyword.value for keyword in iterable.keywords}
         if name == "builtins.range" and arguments:
-            return counted(tracer, [tracer.node(argument) for argument in arguments])
+            return _counted(tracer.record, [tracer.node(argument) for argument in arguments])
         if name == "builtins.reversed" and len(arguments) == 1:
-            inner = _plain(tracer, arguments[0])
-            return replace(
-                inner,
-                at=lambda axis, position: inner.at(axis, inner.count - 1 - position),
-                backwards=not inner.backwards,
-            )
+            return _reversed(_plain(tracer, arguments[0]))
         if name == "builtins.enumerate" and arguments:
-            first = [*arguments[1:], *keywords.values()]
-            return _enumerated(tracer, _plain(tracer, arguments[0]), first)
+            start = next(iter([*arguments[1:], *keywords.values()]), None)
+            return _enumerated(tracer, _plain(tracer, arguments[0]), start)
         if name == "builtins.zip" and arguments and keywords.keys() <= {"strict"}:
             return _zipped(tracer, [_plain(tracer, argument) for argument in arguments])
     return _rows(tracer, iterable)
@@ -76,10 +75,17 @@ def _plain(tracer: Evaluator, iterable: ast.expr) -> Trips:
     return trips
 
 
-def _enumerated(tracer: Evaluator, inner: Trips, first: list[ast.expr]) -> Trips:
-    offset = _bound(tracer, tracer.node(first[0])) if first else ZERO
-    if offset is None or _varies(offset):
-        raise Refusal("the start of `enumerate` changes from trip to trip", first[0])
+def _reversed(inner: Trips) -> Trips:
+    def at(axis: Axis, position: Size) -> Any:
+        return inner.at(axis, inner.count - 1 - position)
+
+    return replace(inner, at=at, backwards=not inner.backwards)
+
+
+def _enumerated(tracer: Evaluator, inner: Trips, start: ast.expr | None) -> Trips:
+    offset = _bound(tracer.record, tracer.node(start)) if start else ZERO
+    if offset is None or g.varies(offset):
+        raise Refusal("the start of `enumerate` changes from trip to trip", start)
 
     def at(axis: Axis, position: Size) -> Any:
         return tracer.record.counter(axis, offset + position), inner.at(axis, position)
@@ -89,10 +95,11 @@ def _enumerated(tracer: Evaluator, inner: Trips, first: list[ast.expr]) -> Trips
 
 def _zipped(tracer: Evaluator, parts: list[Trips]) -> Trips:
     site = tracer.site
+    # One spelling for each length that the facts can tell apart.
     counts = list({site.meaning(part.count): part.count for part in reversed(parts)}.values())[::-1]
     count = counts[0]
     if len(counts) > 1:
-        site.spell("builtins.min")
+        site.spell("builtins.min")  # Refuses if the name means something else here.
         count = site.define(combine("min", counts), "count", "shortest")
     return Trips(count, lambda axis, position: tuple(part.at(axis, position) for part in parts))
 
@@ -103,14 +110,14 @@ def _rows(tracer: Evaluator, iterable: ast.expr) -> Trips:
     if not isinstance(node, fx.Node):
         raise Refusal(f"{quote(iterable)} is not a tensor or a range", iterable)
     tracer.references.require_indexable(node)
-    if not record.path:
+    if not record.path:  # Under a test, the loop may never get here.
         record.symbols.learn_rank(record.fact(node).shape, 1, exact=False)
     known = record.fact(node).shape.size(0)
-    count = record.spell_size(known) if info(node).axes else None
-    if not info(node).axes:
-        length = tracer.site.spell("builtins.len")
-        fact = Fact.integer(known or record.symbols.size())
-        count = record.size(record.add("python.len", Style.FUNCTION, length, fact, [node]))
+    if info(node).axes:
+        count = record.spell_size(known)
+    else:
+        length = Fact.integer(known or record.symbols.size())
+        count = record.size(record.builtin("len", node, length))
     if count is None:
         raise Refusal(f"the length of {quote(iterable)} is not known before the loop", iterable)
 
@@ -120,129 +127,145 @@ def _rows(tracer: Evaluator, iterable: ast.expr) -> Trips:
     return Trips(count, at)
 
 
-def counted(tracer: Evaluator, bounds: list[fx.Node]) -> Trips:
+def _counted(record: Recorder, bounds: list[fx.Node]) -> Trips:
     """The trips of `range(*bounds)`."""
-    record, site = tracer.record, tracer.site
     nodes = [record.literal(0), *bounds] if len(bounds) == 1 else bounds
-    start, stop, step = (*(_bound(tracer, node) for node in nodes), ONE)[:3]
-    if step is None or _varies(step) or step == ZERO:
+    start, stop, step = (*(_bound(record, node) for node in nodes), ONE)[:3]
+    if step is None or g.varies(step) or step == ZERO:
         raise record.refuse("the step of the range changes from trip to trip")
     limits = []
-    if start is None or _varies(start):
+    if start is None or g.varies(start):
         limits.append(("ge", nodes[0]))
         start = extreme(record, start, largest=False) if start and step == ONE else None
-    if stop is None or _varies(stop):
+    if stop is None or g.varies(stop):
         limits.append(("lt", nodes[1]))
-        stop = (stop and extreme(record, stop, largest=True)) or _largest(tracer, nodes[1])
-    if not stop.is_primary and not limits and any(not isinstance(a, str) for a in stop.atoms()):
-        stop = site.define(stop, "count", "inner_count")
+        stop = (stop and extreme(record, stop, largest=True)) or _largest(record, nodes[1])
+    if not limits and _is_long(stop):
+        stop = _named(record, stop)
     falling = step.constant is not None and step.constant < 0
     if start is None or (limits and falling):
         raise record.refuse("the range starts at a place that changes from trip to trip")
-    if falling:  # The same values, from the last to the first.
-        count = (start - stop - step - 1) // -step
-        start, stop, step = start + step * (count - 1), start + 1, -step
-    else:
-        if not site.proves(step):
-            _require_rising(tracer, stop - start, step)
-        site.bounds.append(site.meaning(step) - 1)
-        count = (stop - start + step - 1) // step
-    first, stride = start, step
-
-    def at(axis: Axis, position: Size) -> Any:
-        place = count - 1 - position if falling else position
-        return record.counter(axis, first + stride * place)
-
-    return Trips(count, at, start, step, stop, falling, tuple(limits))
+    if falling:
+        return _falling(record, start, stop, step)
+    return replace(_rising(record, start, stop, step), limits=tuple(limits))
 
 
-def _require_rising(tracer: Evaluator, length: Size, step: Size) -> None:
+def _rising(record: Recorder, start: Size, stop: Size, step: Size) -> Trips:
+    if not record.site.proves(step):
+        _require_rising(record, stop - start, step)
+    record.site.bounds.append(record.site.meaning(step) - 1)
+    return _progression(record, (stop - start + step - 1) // step, start, stop, step)
+
+
+def _falling(record: Recorder, start: Size, stop: Size, step: Size) -> Trips:
+    """The same values as a rising range, from the last to the first."""
+    count = (start - stop - step - 1) // -step
+    lowest = start + step * (count - 1)
+    return _reversed(_progression(record, count, lowest, start + 1, -step))
+
+
+def _progression(record: Recorder, count: Size, start: Size, stop: Size, step: Size) -> Trips:
+    def at(axis: Axis, position: Size) -> fx.Node:
+        return record.counter(axis, start + step * position)
+
+    return Trips(count, at, start, step, stop)
+
+
+def _require_rising(record: Recorder, length: Size, step: Size) -> None:
     """A step of unknown sign is harmless if a negative one would give no trips, or an error."""
-    site = tracer.site
-    slope = (length.split(str(step)) or (ONE, length)) if step.is_primary else (ONE, length)
+    site = record.site
+    linear = length.split(str(step)) if step.is_primary else None
     # In `range(0, n - size + 1, size)` a negative size only moves the stop further up.
-    if site.proves(-slope[0]) and site.proves(slope[1]):
+    if linear and site.proves(-linear[0]) and site.proves(linear[1]):
         site.needs_positive.append(step)
     else:
-        site.require(step - 1, f"{step} > 0", tracer.record.syntax)
+        site.require(step - 1, f"{step} > 0", record.syntax)
 
 
-def _varies(size: Size) -> bool:
-    return any(str(atom).startswith("#") for atom in size.atoms())
+def _is_long(size: Size) -> bool:
+    return not size.is_primary and any(not isinstance(atom, str) for atom in size.atoms())
 
 
-def _bound(tracer: Evaluator, node: fx.Node) -> Size | None:
-    record = tracer.record
-    if not info(node).axes and not record.fact(node).within(WHOLE):
-        # `range` takes nothing but ints and tensors of one int.
-        for text in record.unknown_operands(node):
-            tracer.site.narrow(text, Kind.INT, checked=False)
-        spelling = tracer.site.spell("builtins.int")
-        node = record.add(
-            "python.int", Style.FUNCTION, spelling, record.symbols.unknown(Kind.INT), [node]
-        )
+def _named(record: Recorder, bound: Size) -> Size:
+    return record.site.define(bound, "count", "inner_count")
+
+
+def _bound(record: Recorder, node: fx.Node) -> Size | None:
+    """An argument of `range`. None if it varies in a way that a `Size` cannot say."""
+    if info(node).axes:
+        return record.size(node)
+    if not record.fact(node).within(WHOLE):
+        # `range` takes nothing but ints and tensors of one int, so no check is needed.
+        node = record.as_int(node, checked=False)
     size = record.size(node)
-    if size is None and not info(node).axes:
-        raise record.refuse(f"{quote(info(node).syntax)} is not known before the loop")
-    if size is None or info(node).axes:
-        return size
+    if size is None:
+        raise record.refuse(f"{g.shown(node)} is not known before the loop")
     sources = list(g.upstream(node))
-    for source in sources:  # An empty vector, which may stand for no rows, has no second size.
-        found = tracer.site.operands.get(info(source).spelling)
-        if (
-            found
-            and found.kind & Kind.SHAPED
-            and found.declared.shape.rest
-            and len(found.declared.shape.dims) < 2
-        ):
-            tracer.site.needs_trips.update(record.loops)
+    if any(_may_lack_a_second_size(record.operand(source)) for source in sources):
+        record.site.needs_trips.update(record.loops)
     # The loop works a bound out once, before anything that it reads can change.
-    reads = any(
-        record.fact(s).is_tensor and g.operation(u) not in (*QUERIES, "python.len")
-        for s in sources
-        for u in s.users
-        if u in sources
+    return _named(record, size) if _may_change(record, sources) else size
+
+
+def _may_lack_a_second_size(found: Operand | None) -> bool:
+    """An empty vector may stand for a table with no rows."""
+    if found is None or not found.kind & Kind.SHAPED:
+        return False
+    shape = found.declared.shape
+    return shape.rank is None and len(shape.dims) < 2
+
+
+def _may_change(record: Recorder, sources: list[fx.Node]) -> bool:
+    """Whether a bound reads a tensor's elements, or a variable that the loop sets."""
+    reads_elements = any(
+        user in sources and g.operation(user) not in (*QUERIES, "python.len")
+        for source in sources
+        if record.fact(source).is_tensor
+        for user in source.users
     )
-    changes = any(info(source).spelling in tracer.site.results for source in sources)
-    return tracer.site.define(size, "count", "inner_count") if reads or changes else size
+    return reads_elements or any(info(source).spelling in record.site.results for source in sources)
 
 
-def _largest(tracer: Evaluator, bound: fx.Node) -> Size:
+def _largest(record: Recorder, bound: fx.Node) -> Size:
     """A name for the largest value of a bound that comes from the data."""
-    record, site = tracer.record, tracer.site
+    site = record.site
     if record.path:
         raise record.refuse("a range under a condition ends at a place that the data decides")
-    site.needs_trips.update(record.loops)
-    fact = Fact.integer(record.symbols.size())
+    site.needs_trips.update(record.loops)  # `max` of nothing raises.
+    value = record.symbols.size()
+    fact = Fact.integer(value)
     largest = record.across(g.LARGEST, bound, record.loops, fact)
     binding = record.add(g.ASSIGN, Style.STATEMENT, "=", fact, [largest])
     name = info(binding).name = site.new_name("longest", "longest_run")
-    site.meanings[name] = fact.value or ZERO
+    site.meanings[name] = value
     return Size.of(name)
 
 
-def counting_while(tracer: Evaluator, loop: ast.While, start: fx.Node) -> tuple[str, Trips]:
+def counting_while(tracer: Evaluator, loop: ast.While) -> tuple[str, Trips]:
     """`while i < n: ...; i += k`, whose last statement is left out of the body."""
+    record = tracer.record
     match loop.test, loop.body[-1]:
         case (
-            ast.Compare(
-                left=ast.Name(id=name), ops=[ast.Lt() | ast.LtE() as test], comparators=[limit]
-            ),
-            ast.AugAssign(target=ast.Name(id=stepped), op=ast.Add(), value=ast.Constant(int(step))),
-        ) if name == stepped and step > 0:
-            rest = [node for statement in loop.body[:-1] for node in ast.walk(statement)]
-            changed = {
-                n.id for n in rest if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)
-            }
-            read = {node.id for node in ast.walk(limit) if isinstance(node, ast.Name)}
-            skips = any(isinstance(node, ast.Continue) for node in rest)
-            if not skips and name not in changed | read and not read & changed:
-                stop = tracer.node(limit)
-                if tracer.record.fact(start).kind == tracer.record.fact(stop).kind == Kind.INT:
-                    stop = (
-                        tracer.record.operator("add", stop, 1)
-                        if isinstance(test, ast.LtE)
-                        else stop
-                    )
-                    return name, counted(tracer, [start, stop, tracer.record.literal(step)])
-    raise Refusal("the number of trips is not known before the loop starts", loop)
+            ast.Compare(ast.Name(name), [ast.Lt() | ast.LtE() as test], [limit]),
+            ast.AugAssign(ast.Name(stepped), ast.Add(), ast.Constant(int(step))),
+        ) if name == stepped and step > 0 and _leaves_count_alone(loop.body[:-1], name, limit):
+            start = tracer.variables.get(name)
+        case _:
+            raise Refusal(_UNCOUNTED, loop)
+    if not isinstance(start, fx.Node):
+        raise Refusal(_UNCOUNTED, loop)
+    stop = tracer.node(limit)
+    if not record.fact(start).kind == record.fact(stop).kind == Kind.INT:
+        raise Refusal(_UNCOUNTED, loop)
+    if isinstance(test, ast.LtE):
+        stop = record.operator("add", stop, 1)
+    return name, _counted(record, [start, stop, record.literal(step)])
+
+
+def _leaves_count_alone(body: list[ast.stmt], counter: str, limit: ast.expr) -> bool:
+    """Whether every trip gets to the step, with the counter and the limit as it found them."""
+    if any(isinstance(node, ast.Continue) for part in body for node in ast.walk(part)):
+        return False
+    changed = {name.id for name in carried.names_in(*body) if isinstance(name.ctx, ast.Store)}
+    read = carried.mentioned(limit)
+    return counter not in changed | read and not read & changed

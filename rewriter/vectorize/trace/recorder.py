@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -14,10 +15,10 @@ from rewriter.analysis.facts import arithmetic, families, operators
 from rewriter.analysis.facts.call import Call
 from rewriter.analysis.facts.fact import Fact, Kind
 from rewriter.analysis.facts.shapes import WHOLE
-from rewriter.analysis.facts.sizes import Size, combine
+from rewriter.analysis.facts.sizes import Size
 from rewriter.vectorize import graph as g
 from rewriter.vectorize import hints
-from rewriter.vectorize.graph import Axis, Info, Path, Style, info
+from rewriter.vectorize.graph import Axis, Info, Path, Style, Test, info
 from rewriter.vectorize.refusal import Refusal, quote
 from rewriter.vectorize.render import render_operand
 from rewriter.vectorize.site import Operand, Site
@@ -58,12 +59,27 @@ class Recorder:
     def refuse(self, reason: str) -> Refusal:
         return Refusal(reason, self.syntax)
 
+    def refuse_code(self, complaint: str) -> Refusal:
+        """A refusal that starts by quoting the code being traced."""
+        return self.refuse(f"{quote(self.syntax)} {complaint}")
+
+    @contextmanager
+    def nested(self, *tests: Test) -> Iterator[None]:
+        """Record under some more tests. Levels and tests that are opened within end with it."""
+        around = self.loops, self.path
+        self.path += tests
+        yield
+        self.loops, self.path = around
+
     def fact(self, value: Any) -> Fact:
         if isinstance(value, fx.Node):
             return self.symbols.settled(info(value).fact)
         if isinstance(value, tuple | list):
             return Fact.sequence([self.fact(item) for item in value])
         return Fact.literal(value)
+
+    def is_varying_number(self, node: fx.Node) -> bool:
+        return bool(info(node).axes) and self.fact(node).is_number
 
     def nodes(self, *operations: str) -> list[fx.Node]:
         """The nodes of some operations, in order."""
@@ -85,6 +101,14 @@ class Recorder:
 
     def literal(self, value: Any, spelling: str | None = None) -> fx.Node:
         return self.text(spelling or repr(value), Fact.literal(value), "literal")
+
+    def dtype(self, name: str) -> fx.Node:
+        """One of torch's dtypes, or `default`."""
+        if name == "default":
+            spelling = self.site.spell("torch.get_default_dtype") + "()"
+        else:
+            spelling = self.site.spell(f"torch.{name}")
+        return self.text(spelling, Fact(Kind.DTYPE, dtype=name), "literal")
 
     def integer(self, size: Size) -> fx.Node:
         """A node for a bound that does not vary."""
@@ -125,42 +149,56 @@ class Recorder:
         named = {key: self.fact(value) for key, value in (keywords or {}).items()}
         call = Call(name, [self.fact(a) for a in arguments], named, self.symbols)
         fact = operators.apply(call)
-        if fact is None or named.get("inplace", Fact.literal(False)).constant is not False:
-            raise self.refuse(f"{quote(self.syntax)} is a form of `{name}` that is not handled")
+        in_place = "inplace" in named and named["inplace"].constant is not False
+        if fact is None or in_place:
+            raise self.refuse_code(f"is a form of `{name}` that is not handled")
         return self.add(name, style, spelling, fact, arguments, keywords)
 
     def method(self, name: str, *arguments: Any, **keywords: Any) -> fx.Node:
         return self.apply(name, Style.METHOD, name, arguments, keywords)
 
     def function(self, name: str, *arguments: Any, **keywords: Any) -> fx.Node:
-        return self.apply(
-            name, Style.FUNCTION, self.site.spell(f"torch.{name}"), arguments, keywords
-        )
+        spelling = self.site.spell(f"torch.{name}")
+        return self.apply(name, Style.FUNCTION, spelling, arguments, keywords)
+
+    def builtin(self, name: str, argument: fx.Node, fact: Fact) -> fx.Node:
+        """A call of `int`, `len` or the like, which the user's code only implies."""
+        spelling = self.site.spell(f"builtins.{name}")
+        return self.add(g.PYTHON + name, Style.FUNCTION, spelling, fact, [argument])
+
+    def as_int(self, node: fx.Node, checked: bool) -> fx.Node:
+        """A bound of a range or slice as a Python int. Operands in it are taken to be ints."""
+        for text in self.unknown_operands(node):
+            self.site.narrow(text, Kind.INT, checked)
+        return self.builtin("int", node, self.symbols.unknown(Kind.INT))
 
     def operator(self, name: str, *operands: Any) -> fx.Node:
         """One of Python's operators, by torch's name for it."""
         nodes = [self.literal(o) if isinstance(o, int | float) else o for o in operands]
         if not all(isinstance(node, fx.Node) for node in nodes):
-            raise self.refuse(f"{quote(self.syntax)} works on something that is not a number")
-        if any(info(node).axes and self.fact(node).is_number for node in nodes):
+            raise self.refuse_code("works on something that is not a number")
+        if any(map(self.is_varying_number, nodes)):
             for node in nodes:
-                if (
-                    name == "eq"
-                    and node.op == "placeholder"
-                    and self.unknown_operands(node)
-                    and hints.is_labels(self.site, info(node).spelling)
-                ):
+                if name == "eq" and self._looks_like_labels(node):
                     self.require_tensor(node)
                 self.require_number_or_tensor(node)
         fact = arithmetic.result(name, [self.fact(node) for node in nodes], self.symbols)
         node = self.add(name, Style.OPERATOR, SYMBOLS[name], fact, nodes)
-        sizes = [size for size in map(self.size, nodes) if size]
-        if fact.within(WHOLE) and len(sizes) == len(nodes):
-            if name == "neg":
-                info(node).size = -sizes[0]
-            elif name in arithmetic.INTEGER_OPERATORS:
-                info(node).size = combine(arithmetic.INTEGER_OPERATORS[name], sizes)
+        sizes = self.sizes(nodes)
+        if sizes and fact.within(WHOLE):
+            info(node).size = arithmetic.exact_value(name, sizes)
         return node
+
+    def _looks_like_labels(self, node: fx.Node) -> bool:
+        """In `labels == c`, an operand of unknown type is likelier a tensor than a number."""
+        if node.op != "placeholder" or not self.unknown_operands(node):
+            return False
+        return hints.is_labels(self.site, info(node).spelling)
+
+    def sizes(self, nodes: Sequence[fx.Node]) -> list[Size] | None:
+        """The `size` of each node, if all have one."""
+        sizes = [size for size in map(self.size, nodes) if size]
+        return sizes if len(sizes) == len(nodes) else None
 
     def size(self, node: Any) -> Size | None:
         """A whole number as a polynomial of counters and source text."""
@@ -171,6 +209,7 @@ class Recorder:
             return details.size
         if type(details.fact.constant) is int and node.target == "literal":
             return Size.of(details.fact.constant)
+        # What takes in the trips of an axis has no text until it is batched.
         if details.fact.value is None or any(info(n).over for n in g.upstream(node)):
             return None
         text = render_operand(node)
@@ -182,8 +221,8 @@ class Recorder:
         fact = self.fact(node)
         if fact.is_tensor or fact.is_number:
             return []
-        if node.op == "placeholder":
-            return [info(node).spelling] if info(node).spelling in self.site.operands else []
+        if self.operand(node):
+            return [info(node).spelling]
         if g.operation(node) == "getitem":  # What has items is no number.
             self.require_tensor(g.operand(node))
         return [text for source in node.all_input_nodes for text in self.unknown_operands(source)]
@@ -194,38 +233,43 @@ class Recorder:
         for text in self.unknown_operands(node):
             self.site.narrow(text, WHOLE, checked=True)
         if not (fact.is_tensor or fact.is_number):
-            raise self.refuse(f"the type of {quote(info(node).syntax)} is not known")
+            raise self.refuse(f"the type of {g.shown(node)} is not known")
 
     def require_tensor(self, node: fx.Node, shown: bool = False) -> None:
         """`shown` says that the code uses the value in a way that only a tensor allows."""
         fact = self.fact(node)
         if fact.within(Kind.TENSOR | Kind.NONE) and fact.kind != Kind.NONE:
             return
-        text = info(node).spelling
-        if node.op == "placeholder" and text in self.site.operands and fact.kind & Kind.TENSOR:
-            self.site.narrow(text, Kind.TENSOR, checked=not shown)
+        if self.operand(node) and fact.kind & Kind.TENSOR:
+            self.site.narrow(info(node).spelling, Kind.TENSOR, checked=not shown)
         if shown and fact.kind & Kind.TENSOR:
             info(node).fact = replace(fact, kind=Kind.TENSOR)
             return
         what = {Kind.LIST: "is a list", Kind.ARRAY: "is a numpy array"}.get(fact.kind)
-        raise self.refuse(f"{quote(info(node).syntax)} {what or 'is not known to be a tensor'}")
+        raise self.refuse(f"{g.shown(node)} {what or 'is not known to be a tensor'}")
 
     def spell_size(self, known: Size | None) -> Size | None:
         """Source text for a size from the facts, if the operands allow it."""
         if known is None:
             return None
-        tensors = [node for node in reversed(self._texts.values()) if self.fact(node).is_tensor]
-        dims = {
-            s: (node, dim) for node in tensors for dim, s in enumerate(self.fact(node).shape.dims)
-        }
+        dims = self._operand_dims()
         if known.constant is None and known in dims:
             return self.dim_size(*dims[known])
         texts = {meaning: Size.of(text) for text, meaning in self.site.meanings.items()}
         symbols = [Size.of(atom) for atom in known.atoms() if isinstance(atom, str)]
         texts |= {s: self.dim_size(*dims[s]) for s in symbols if s in dims and s not in texts}
-        return (
-            known.substitute(lambda s: texts[Size.of(s)]) if texts.keys() >= set(symbols) else None
-        )
+        if not all(symbol in texts for symbol in symbols):
+            return None
+        return known.substitute(lambda symbol: texts[Size.of(symbol)])
+
+    def _operand_dims(self) -> dict[Size, tuple[fx.Node, int]]:
+        """For each size, the first operand that has it, and in which dim."""
+        tensors = [node for node in reversed(self._texts.values()) if self.fact(node).is_tensor]
+        return {
+            size: (node, dim)
+            for node in tensors
+            for dim, size in enumerate(self.fact(node).shape.dims)
+        }
 
     def dim_size(self, tensor: fx.Node, dim: int) -> Size:
         """Source text for one size of a tensor that does not vary."""
@@ -240,6 +284,7 @@ class Recorder:
         axis = Axis(name, f"#{len(self.axes)}", count)
         counter = self.site.meanings[axis.symbol] = self.symbols.size()
         known = self.site.meaning(count)
+        # While the body runs, the counter is below the count, and there is at least one trip.
         self.site.bounds += [known - counter - 1, known - 1]
         self.axes.append(axis)
         self.loops += (axis,)
@@ -249,5 +294,6 @@ class Recorder:
         """An int that is linear in an axis's counter."""
         node = self.add(g.COUNTER, Style.FUNCTION, g.COUNTER, Fact.integer(self.site.meaning(size)))
         details = info(node)
-        details.axes, details.size, details.hint, details.path = frozenset([axis]), size, name, ()
+        details.axes, details.size, details.hint = frozenset([axis]), size, name
+        details.path = ()  # It has a value on every trip.
         return node

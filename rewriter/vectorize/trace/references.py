@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,6 +20,8 @@ from rewriter.vectorize.render import render
 from rewriter.vectorize.trace.recorder import Recorder
 
 WHOLE_DIM = slice(None)
+# These give an int only from ints.
+_KEEP_WHOLE = {*arithmetic.INTEGER_OPERATORS, "neg", "python.min", "python.max", g.SELECT}
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,14 +29,14 @@ class Reference:
     base: fx.Node
     indices: tuple[Any, ...]
     syntax: ast.expr | ast.stmt
-    stores_before: int
+    stores_before: int  # How many stores its base had taken when it was made.
     name: str = ""
 
 
 class References:
     def __init__(self, record: Recorder) -> None:
         self.record = record
-        self._stores: dict[fx.Node, int] = {}
+        self._stores: Counter[fx.Node] = Counter()
         self._loads: dict[tuple[object, ...], fx.Node] = {}
 
     def resolve(self, value: Any) -> Any:
@@ -42,16 +45,17 @@ class References:
             return type(value)(self.resolve(item) for item in value)
         return self._load(value) if isinstance(value, Reference) else value
 
+    def load(self, base: fx.Node, *indices: Any) -> fx.Node:
+        """`base[indices]`, as of now."""
+        node: fx.Node = self.resolve(self.subscript(base, indices))
+        return node
+
     def require_indexable(self, base: fx.Node) -> None:
         record, fact = self.record, self.record.fact(base)
         if is_number_list(fact):
             return
-        found = record.site.operands.get(info(base).spelling)
-        if (
-            found
-            and not fact.within(Kind.SHAPED | Kind.NONE)
-            and hints.is_list(record.site, found.syntax)
-        ):
+        found, is_shaped = record.operand(base), fact.within(Kind.SHAPED | Kind.NONE)
+        if found and not is_shaped and hints.is_list(record.site, found.syntax):
             reason = "may be a list; annotate it as a tensor if it is one"
             raise record.refuse(f"{quote(found.syntax)} {reason}")
         record.require_tensor(base)
@@ -62,42 +66,29 @@ class References:
             self._note_whole(index)
         if isinstance(base, Reference):
             if (merged := self._merged(base.indices, indices)) is not None:
-                return Reference(base.base, merged, record.syntax, self._stores.get(base.base, 0))
+                return Reference(base.base, merged, record.syntax, self._stores[base.base])
             base = self._load(base)
-        first = record.fact(indices[0]).constant if len(indices) == 1 else None
-        if (
-            isinstance(base, tuple | list)
-            and type(first) is int
-            and -len(base) <= first < len(base)
-        ):
-            return base[first]
+        if isinstance(base, tuple | list) and len(indices) == 1:
+            position = record.fact(indices[0]).whole_constant
+            if position is not None and -len(base) <= position < len(base):
+                return base[position]
         if not isinstance(base, fx.Node):
-            raise record.refuse(
-                f"{quote(record.syntax)} takes an item of something that is no tensor"
-            )
+            raise record.refuse_code("takes an item of something that is no tensor")
         fact = record.fact(base)
         if g.axes_of(indices):
             self.require_indexable(base)
         elif not fact.is_tensor:
             item = builtin.item(fact, self._facts(indices), record.symbols)
             return record.add("getitem", Style.SUBSCRIPT, "", item, [base, indices])
-        return Reference(base, indices, record.syntax, self._stores.get(base, 0))
+        return Reference(base, indices, record.syntax, self._stores[base])
 
     def _note_whole(self, index: fx.Node) -> None:
         """The numbers that an index is added up from are ints."""
         if self.record.fact(index).kind != shapes.WHOLE:
             return
-        if index.op == "placeholder" and (
-            found := self.record.site.operands.get(info(index).spelling)
-        ):
-            self.record.site.narrow(info(index).spelling, Kind.INT, found.checked)
-        if g.operation(index) in (
-            *arithmetic.INTEGER_OPERATORS,
-            "neg",
-            "python.min",
-            "python.max",
-            g.SELECT,
-        ):
+        if found := self.record.operand(index):
+            self.record.site.narrow(found.text, Kind.INT, found.checked)
+        if g.operation(index) in _KEEP_WHOLE:
             for source in index.all_input_nodes:
                 self._note_whole(source)
 
@@ -105,10 +96,10 @@ class References:
         """The indices of `x[first][second]`, where one pair of brackets can say it."""
         if not all(index == WHOLE_DIM or self.is_scalar(index) for index in first):
             return None
-        if WHOLE_DIM in first and not all(
-            isinstance(i, slice) or self.is_scalar(i) for i in second
-        ):
+        is_basic = all(isinstance(index, slice) or self.is_scalar(index) for index in second)
+        if WHOLE_DIM in first and not is_basic:
             return None
+        # The second indices take the places of the whole dims, and any that remain go at the end.
         rest = list(second)
         return (*(rest.pop(0) if index == WHOLE_DIM and rest else index for index in first), *rest)
 
@@ -116,24 +107,23 @@ class References:
         return isinstance(index, fx.Node) and shapes.is_scalar_index(self.record.fact(index))
 
     def _facts(self, indices: tuple[Any, ...]) -> list[shapes.Index]:
-        fact = self.record.fact
-        return [
-            shapes.Slice(*(None if p is None else fact(p) for p in (i.start, i.stop, i.step)))
-            if isinstance(i, slice)
-            else fact(i)
-            for i in indices
-        ]
+        return [self._index_fact(index) for index in indices]
+
+    def _index_fact(self, index: Any) -> shapes.Index:
+        if not isinstance(index, slice):
+            return self.record.fact(index)
+        parts = (index.start, index.stop, index.step)
+        return shapes.Slice(*(None if part is None else self.record.fact(part) for part in parts))
 
     def item_fact(self, reference: Reference) -> Fact:
         base, symbols = self.record.fact(reference.base), self.record.symbols
         if is_number_list(base) and base.item:
             return symbols.unknown(base.item.kind)
-        return shapes.subscript(
-            replace(base, kind=Kind.TENSOR), self._facts(reference.indices), symbols
-        )
+        indices = self._facts(reference.indices)
+        return shapes.subscript(replace(base, kind=Kind.TENSOR), indices, symbols)
 
     def _load(self, reference: Reference) -> fx.Node:
-        record, stores = self.record, self._stores.get(reference.base, 0)
+        record, stores = self.record, self._stores[reference.base]
         is_view = all(not isinstance(i, fx.Node) or self.is_scalar(i) for i in reference.indices)
         if stores != reference.stores_before and not is_view:
             raise record.refuse(
@@ -141,6 +131,7 @@ class References:
             )
         key = (reference.base, stores, *(self._key(index) for index in reference.indices))
         node = self._loads.get(key)
+        # An earlier load serves only if it has run on every trip that gets here.
         if node is None or info(node).path != record.path[: len(info(node).path)]:
             arguments = [reference.base, reference.indices]
             node = record.add(g.LOAD, Style.SUBSCRIPT, "", self.item_fact(reference), arguments)
@@ -158,19 +149,12 @@ class References:
         if not isinstance(target, Reference) or target.base.op != "placeholder":
             raise record.refuse(f"it writes to {quote(record.syntax)}, through a view or a copy")
         record.require_tensor(target.base)
-        around = record.loops, record.path
-        if any(self.is_ragged(index) for index in target.indices):
-            plain = [index for index in target.indices if not self.is_ragged(index)]
-            if not set(record.loops) <= g.axes_of(plain):
-                # A mask for each trip, over the whole dim, could be far more work than the loop.
-                raise record.refuse(
-                    f"each trip fills its own stretch of one dim of `{info(target.base).spelling}`"
-                )
-            target = self._by_position(target, value)
-        fact = self.item_fact(target)
-        record.add(g.STORE, Style.STATEMENT, symbol, fact, [target.base, target.indices, value])
-        self._stores[target.base] = self._stores.get(target.base, 0) + 1
-        record.loops, record.path = around
+        with record.nested():
+            if any(map(self.is_ragged, target.indices)):
+                target = self._by_position(target, value)
+            arguments = [target.base, target.indices, value]
+            record.add(g.STORE, Style.STATEMENT, symbol, self.item_fact(target), arguments)
+        self._stores[target.base] += 1
 
     def is_ragged(self, index: Any) -> bool:
         """Whether an index picks a part of a dim that changes from trip to trip."""
@@ -182,33 +166,33 @@ class References:
     def _by_position(self, target: Reference, value: fx.Node) -> Reference:
         """Turn each ragged index into a level of its own, over the whole dim, and a test."""
         record, fact = self.record, self.record.fact(value)
+        plain = [index for index in target.indices if not self.is_ragged(index)]
+        if not set(record.loops) <= g.axes_of(plain):
+            # A mask for each trip, over the whole dim, could be far more work than the loop.
+            name = info(target.base).spelling
+            raise record.refuse(f"each trip fills its own stretch of one dim of `{name}`")
         if not (fact.is_number or (fact.is_tensor and fact.shape.rank == 0)):
             raise record.refuse(f"the size of {quote(target.syntax)} changes from trip to trip")
         indices = list(target.indices)
         for position, index in enumerate(indices):
             if self.is_ragged(index):
-                size = record.dim_size(target.base, self.dim_of(target.indices, position))
+                size = record.dim_size(target.base, _dim_of(target.indices, position))
                 axis = record.open_axis("positions", size)
                 indices[position] = record.counter(axis, Size.of(axis.symbol), "positions")
                 tests = self.covers(index, indices[position], size)
                 record.path += tuple(Test(test, protects=False) for test in tests)
         return replace(target, indices=tuple(indices))
 
-    def dim_of(self, indices: tuple[Any, ...], position: int) -> int:
-        before, after = indices[:position], indices[position:]
-        if ... in before:
-            return -sum(index is not None for index in after)
-        return sum(index is not None for index in before)
+    def require_vector_mask(self, mask: fx.Node) -> None:
+        if self.record.fact(mask).shape.rank != 1:
+            raise self.record.refuse(f"the rank of the mask {g.shown(mask)} is not known")
 
     def covers(self, index: Any, place: fx.Node, size: Size) -> list[fx.Node]:
         """The tests that tell whether a slice or mask picks a place in a dim of some size."""
         record = self.record
         if not isinstance(index, slice):
-            if record.fact(index).shape.rank != 1:
-                raise record.refuse(
-                    f"the rank of the mask {quote(info(index).syntax)} is not known"
-                )
-            return [self.resolve(self.subscript(index, (place,)))]
+            self.require_vector_mask(index)
+            return [self.load(index, place)]
         if index.step is not None:
             raise record.refuse("a slice with a step changes from trip to trip")
         bounds = (("ge", index.start, "start"), ("lt", index.stop, "stop"))
@@ -221,25 +205,29 @@ class References:
     def _from_start(self, bound: fx.Node, size: Size, role: str) -> fx.Node:
         """A slice's bound, which counts from the end if it is negative."""
         record, site = self.record, self.record.site
-        if bound.op == "placeholder" and (found := site.operands.get(info(bound).spelling)):
+        if found := record.operand(bound):
             found.insisted = Kind.NONE in found.declared.kind  # `None` is a bound too.
         self._note_whole(bound)
         if not record.fact(bound).is_number:
-            for text in record.unknown_operands(bound):
-                site.narrow(text, Kind.INT, checked=True)
-            integer, spelling = record.symbols.unknown(Kind.INT), site.spell("builtins.int")
-            bound = record.add("python.int", Style.FUNCTION, spelling, integer, [bound])
+            bound = record.as_int(bound, checked=True)
         if (known := record.size(bound)) and site.proves(known):
             return bound
         from_end = record.operator("add", bound, record.integer(size))
         parts = [record.operator("lt", bound, 0), from_end, bound]
-        wrapped = record.add(
-            g.SELECT, Style.OPERATOR, "if", record.symbols.unknown(Kind.INT), parts
-        )
+        fact = record.symbols.unknown(Kind.INT)
+        wrapped = record.add(g.SELECT, Style.OPERATOR, "if", fact, parts)
         info(wrapped).name = info(bound).name or site.new_name(role)
         if bound.op != "placeholder":
             info(bound).name = info(wrapped).name
         return wrapped
+
+
+def _dim_of(indices: tuple[Any, ...], position: int) -> int:
+    """The dim that one of the indices applies to. After `...`, it counts from the end."""
+    before, after = indices[:position], indices[position:]
+    if ... in before:
+        return -sum(index is not None for index in after)
+    return sum(index is not None for index in before)
 
 
 def is_number_list(fact: Fact) -> bool:

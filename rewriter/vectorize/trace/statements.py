@@ -10,20 +10,19 @@ from typing import Any
 from torch import fx
 
 from rewriter.analysis.facts import arithmetic
-from rewriter.analysis.facts.fact import Kind
 from rewriter.vectorize import graph as g
 from rewriter.vectorize.graph import Style, Test, info
 from rewriter.vectorize.refusal import Refusal, quote
 from rewriter.vectorize.region import Loop, Region
 from rewriter.vectorize.screen import STORING
 from rewriter.vectorize.site import Site
-from rewriter.vectorize.trace import calls, carried, lists, normalize
-from rewriter.vectorize.trace.expressions import Evaluator, Unusable, first_name
+from rewriter.vectorize.trace import calls, carried, conditions, lists, normalize
+from rewriter.vectorize.trace.expressions import CARRIED, Evaluator, Unusable
 from rewriter.vectorize.trace.recorder import SYMBOLS, VIEWS, Recorder, owns_memory
 from rewriter.vectorize.trace.references import Reference
 
-_CARRIED = Unusable("needs its value from the previous trip")
 _LEFT_OVER = Unusable("is read after its loop, where only its last value is left")
+_OWN_EFFECT = "has an effect of its own on each trip"
 
 
 def trace(site: Site, region: Region, result_name: str) -> Recorder:
@@ -34,9 +33,9 @@ def trace(site: Site, region: Region, result_name: str) -> Recorder:
         return tracer.record
     if region.counter:
         tracer.statement(region.counter)
-    tracer.variables.update(
-        {joined.name: lists.Filled(0) for joined in region.lists if joined.creation}
-    )
+    for joined in region.lists:
+        if joined.creation:
+            tracer.variables[joined.name] = lists.Filled(depth=0)
     totals = {}
     if isinstance(region.node, ast.Assign):
         tracer.variables[region.lists[0].name] = tracer.value(region.node.value)
@@ -47,19 +46,7 @@ def trace(site: Site, region: Region, result_name: str) -> Recorder:
             raise Refusal(f"`{name}` {_LEFT_OVER.reason}", region.node)
         tracer.assign_total(name, totals[name])
     for joined in region.lists:
-        tracer.record.syntax, item = joined.call, tracer.variables[joined.name].value
-        shared = (
-            isinstance(item, fx.Node)
-            and not info(item).fact.fresh
-            and not info(item).fact.is_number
-        )
-        if shared and not joined.undisturbed:
-            raise Refusal(
-                f"`{joined.name}` holds views, which may change before it is joined", joined.call
-            )
-        tracer.assign(
-            joined.name, "=", calls.join(tracer, joined.call, tracer.variables[joined.name])
-        )
+        tracer.assign_joined(joined.name, joined.call, joined.undisturbed)
     return tracer.record
 
 
@@ -79,17 +66,23 @@ class _Tracer(Evaluator):
                 self.assign(name, "=", self.record.operator(operation, total.start, term))
         self.record.path = ()
 
+    def assign_joined(self, name: str, call: ast.Call, undisturbed: bool) -> None:
+        """`undisturbed` says that nothing can change a tensor between the loop and the call."""
+        self.record.syntax, filled = call, self.variables[name]
+        if _may_be_a_view(filled.value) and not undisturbed:
+            raise Refusal(f"`{name}` holds views, which may change before it is joined", call)
+        self.assign(name, "=", calls.join(self, call, filled))
+
     def block(self, statements: Sequence[ast.stmt], ends_trip: bool) -> None:
+        """`ends_trip` says that the trip is over once these statements have run."""
         for position, statement in enumerate(statements):
             rest = statements[position + 1 :]
-            if isinstance(statement, ast.Continue) and ends_trip:
+            if ends_trip and isinstance(statement, ast.Continue):
                 return
-            if (
-                isinstance(statement, ast.If)
-                and ends_trip
-                and (not rest or carried.continues(statement))
-            ):
-                self._branch(statement, [*statement.body, *rest], [*statement.orelse, *rest], True)
+            takes_the_rest = ends_trip and (not rest or carried.continues(statement))
+            if takes_the_rest and isinstance(statement, ast.If):
+                # What follows a `continue` runs only in the arms that do not get to it.
+                self._branch(statement, rest, ends_trip=True)
                 return
             self.statement(statement)
 
@@ -108,20 +101,20 @@ class _Tracer(Evaluator):
                 for name, total in self.loop(statement).items():
                     self._finish(name, total)
             case ast.If():
-                self._branch(statement, statement.body, statement.orelse, False)
+                self._branch(statement, rest=[], ends_trip=False)
             case ast.Delete(targets=names) if all(self._is_temporary(name) for name in names):
                 pass
             case ast.Pass() | ast.Expr(ast.Constant()):
                 pass
             case _:
-                raise Refusal(
-                    f"{quote(statement)} has an effect of its own on each trip", statement
-                )
+                raise self.record.refuse_code(_OWN_EFFECT)
 
     def _is_temporary(self, target: ast.expr) -> bool:
-        return isinstance(target, ast.Name) and isinstance(
-            self.variables.get(target.id), fx.Node | Reference
-        )
+        return isinstance(self._variable_at(target), fx.Node | Reference)
+
+    def _variable_at(self, syntax: ast.expr) -> Any:
+        """What an expression holds, if it is one of the loop's variables."""
+        return self.variables.get(syntax.id) if isinstance(syntax, ast.Name) else None
 
     def _assign(self, target: ast.expr, value: Any) -> None:
         if isinstance(target, ast.Subscript):
@@ -133,9 +126,7 @@ class _Tracer(Evaluator):
 
     def _store(self, target: ast.expr, symbol: str, value: Any) -> None:
         if not isinstance(value, fx.Node) or self.helpers:
-            raise self.record.refuse(
-                f"{quote(self.record.syntax)} does not store a tensor or a number"
-            )
+            raise self.record.refuse_code("does not store a tensor or a number")
         if isinstance(target, ast.Subscript):
             # A tensor that is written must be seen whole, not as one operand for each item.
             root = target.value
@@ -147,7 +138,7 @@ class _Tracer(Evaluator):
 
     def _update(self, target: ast.expr, operation: str, value: ast.expr) -> None:
         record = self.record
-        if not isinstance(target, ast.Name) or isinstance(self.variables.get(target.id), Reference):
+        if not isinstance(target, ast.Name) or isinstance(self._variable_at(target), Reference):
             self._store(target, f"{SYMBOLS[operation]}=", self.resolved(value))
             return
         before = self.node(target)
@@ -158,18 +149,14 @@ class _Tracer(Evaluator):
                 raise record.refuse(
                     f"`{target.id}` is changed in place, which `vmap` cannot follow"
                 )
-            if record.fact(after).dtype != fact.dtype:
+            if record.fact(after).dtype != fact.dtype:  # In place, a tensor keeps its dtype.
                 after = record.method("type_as", after, before)
         self.bind(target, after)
 
     def _require_unshared(self, name: str, value: fx.Node) -> None:
         """A change in place amounts to a new value only if nothing else can see the old one."""
         record = self.record
-        others = [
-            getattr(v, "base", getattr(v, "value", v))
-            for n, v in self.variables.items()
-            if n != name
-        ]
+        others = [_held(held) for other, held in self.variables.items() if other != name]
         viewed = any(g.operation(user) in VIEWS for user in value.users)
         outer = info(value).loops != record.loops or info(value).path != record.path
         if not owns_memory(value) or viewed or outer or value in g.nodes_in(others):
@@ -177,36 +164,32 @@ class _Tracer(Evaluator):
 
     def _command(self, receiver: ast.expr, method: str, call: ast.Call) -> None:
         record = self.record
-        filled = self.variables.get(receiver.id) if isinstance(receiver, ast.Name) else None
+        filled = self._variable_at(receiver)
         if method == "append" and isinstance(filled, lists.Filled) and len(call.args) == 1:
             if filled.value is not None:
                 raise record.refuse(f"{quote(receiver)} gets more than one item on each trip")
             value, over = self.resolved(call.args[0]), record.loops[filled.depth :]
             self.variables[ast.unparse(receiver)] = replace(filled, value=value, over=over)
-        elif method in STORING and not call.keywords and len(call.args) == (method != "zero_"):
+        elif _is_plain_store(method, call):
             value = self.resolved(call.args[0]) if call.args else record.literal(0)
             self._store(receiver, STORING[method], value)
         else:
-            raise record.refuse(f"{quote(call)} has an effect of its own on each trip")
+            raise record.refuse(f"{quote(call)} {_OWN_EFFECT}")
 
-    def _branch(
-        self,
-        statement: ast.If,
-        body: Sequence[ast.stmt],
-        orelse: Sequence[ast.stmt],
-        ends_trip: bool,
-    ) -> None:
-        record, before, path = self.record, self.variables, self.record.path
-        test = self.condition(statement.test)
+    def _branch(self, statement: ast.If, rest: Sequence[ast.stmt], ends_trip: bool) -> None:
+        """Trace both arms, each followed by `rest`, and merge the variables that they leave."""
+        before, test = self.variables, conditions.condition(self, statement.test)
         ends = []
-        for holds, block in ((True, body), (False, orelse)):
-            self.variables, record.path = dict(before), (*path, *_tests(test, holds))
-            self.block(block, ends_trip)
+        for holds, arm in ((True, statement.body), (False, statement.orelse)):
+            self.variables = dict(before)
+            with self.record.nested(*conditions.tests(test, holds)):
+                self.block([*arm, *rest], ends_trip)
             ends.append(self.variables)
-        record.path, record.syntax = path, statement
+        first, second = ends
+        self.record.syntax = statement
         self.variables = {
-            n: self._merged(n, test, ends[0].get(n), ends[1].get(n), ends_trip)
-            for n in ends[0] | ends[1]
+            name: self._merged(name, test, first.get(name), second.get(name), ends_trip)
+            for name in first | second
         }
 
     def _merged(self, name: str, test: fx.Node, first: Any, second: Any, ends_trip: bool) -> Any:
@@ -215,16 +198,16 @@ class _Tracer(Evaluator):
         if isinstance(first, lists.Filled) and isinstance(second, lists.Filled):
             if first.value is None or second.value is None or first.over != second.over:
                 raise self.record.refuse(f"`{name}` gets an item only on some trips")
-            return replace(first, value=self.select(test, first.value, second.value))
+            items = [first.value, second.value]
+            return replace(first, value=conditions.select(self.record, test, items))
         if ends_trip or not all(isinstance(side, fx.Node | Reference) for side in (first, second)):
             return Unusable("is set only on some trips")
         sides = []
         for holds, side in ((True, first), (False, second)):  # Each is read on its own trips only.
-            self.record.path += (Test(test, holds),)
-            sides.append(self.references.resolve(side))
-            self.record.path = self.record.path[:-1]
-        merged = self.select(test, *sides)
-        for side in sides:
+            with self.record.nested(Test(test, holds)):
+                sides.append(self.references.resolve(side))
+        merged = conditions.select(self.record, test, sides)
+        for side in sides:  # The name goes to the merged value, and not to each arm's.
             if info(side).name == name and info(side).path != self.record.path:
                 info(side).name = ""
         info(merged).name = name
@@ -232,47 +215,46 @@ class _Tracer(Evaluator):
 
     def loop(self, loop: Loop) -> dict[str, lists.Total]:
         """Trace one level. Gives the variables that it only adds to."""
-        record, around = self.record, (self.record.loops, self.record.path)
         if loop.orelse:
             raise Refusal("it has an `else` clause", loop)
-        if isinstance(loop, ast.While):
-            start = self.variables.get(first_name(loop.test))
-            if not isinstance(start, fx.Node):
-                raise Refusal("the number of trips is not known before the loop starts", loop)
-            name, trips = normalize.counting_while(self, loop, start)
-            target, body = ast.Name(name), loop.body[:-1]
-        else:
-            target, body, trips = loop.target, loop.body, normalize.trips_of(self, loop.iter)
+        target, trips, body = self._header(loop)
         totals = self._open_totals(loop, body)
-        changed = [
-            n for n in carried.assigned(loop) if not isinstance(self.variables.get(n), lists.Total)
-        ]
-        self.variables.update(dict.fromkeys(changed, _CARRIED))
-        empty = [
-            n for n, v in self.variables.items() if isinstance(v, lists.Filled) and v.value is None
-        ]
-        self.bind(target, normalize.enter(self, trips, first_name(target)))
-        self.block(body, ends_trip=True)
-        if trips.limits and any(getattr(self.variables[name], "value", None) for name in empty):
-            raise Refusal("the list gets another number of items on each trip", loop)
-        record.loops, record.path = around
+        changed = [name for name in carried.assigned(loop) if not self._is_total(name)]
+        self.variables.update(dict.fromkeys(changed, CARRIED))
+        self._level(loop, target, trips, body)
         self.variables.update(dict.fromkeys(changed, _LEFT_OVER))
         for name in totals:
-            if not isinstance(self.variables[name], lists.Total):
+            if not self._is_total(name):  # It was a running sum.
                 self.variables[name] = _LEFT_OVER
         return {name: total for name, total in totals.items() if self.variables[name] is total}
 
+    def _header(self, loop: Loop) -> tuple[ast.expr, normalize.Trips, list[ast.stmt]]:
+        """A loop's target, its trips, and the body that runs on each."""
+        if isinstance(loop, ast.While):
+            name, trips = normalize.counting_while(self, loop)
+            return ast.Name(name), trips, loop.body[:-1]
+        return loop.target, normalize.trips_of(self, loop.iter), loop.body
+
+    def _level(
+        self, loop: Loop, target: ast.expr, trips: normalize.Trips, body: Sequence[ast.stmt]
+    ) -> None:
+        empty = [name for name, value in self.variables.items() if _is_empty_list(value)]
+        with self.record.nested():
+            self.enter(target, trips)
+            self.block(body, ends_trip=True)
+        if trips.limits and any(_has_items(self.variables[name]) for name in empty):
+            raise Refusal("the list gets another number of items on each trip", loop)
+
+    def _is_total(self, name: str) -> bool:
+        return isinstance(self.variables.get(name), lists.Total)
+
     def _open_totals(self, loop: Loop, body: Sequence[ast.stmt]) -> dict[str, lists.Total]:
-        totals = {}
+        record, totals = self.record, {}
         for name, use in carried.totals(loop, body).items():
-            if not isinstance(self.variables.get(name), lists.Total | Unusable):
-                start = self.variables.get(name) or self._outer_total(use)
-                start = self.references.resolve(start)
-                if isinstance(start, fx.Node):
-                    running = carried.is_read(name, body)
-                    totals[name] = lists.Total(
-                        start, len(self.record.loops), self.record.path, running
-                    )
+            start = self.references.resolve(self.variables.get(name) or self._outer_total(use))
+            if isinstance(start, fx.Node):  # An outer level's total just goes on.
+                running = carried.is_read(name, body)
+                totals[name] = lists.Total(start, len(record.loops), record.path, running)
         self.variables.update(totals)
         return totals
 
@@ -290,9 +272,8 @@ class _Tracer(Evaluator):
             self.bind(ast.Name(update.name), lists.running(record, value, total, update))
         else:
             tests = record.path[len(total.path) :]
-            total.terms.append(
-                (update.operation, lists.summed(record, value, over, total.start, tests))
-            )
+            term = lists.summed(record, value, over, total.start, tests)
+            total.terms.append((update.operation, term))
         return True
 
     def _finish(self, name: str, total: lists.Total) -> None:
@@ -304,26 +285,23 @@ class _Tracer(Evaluator):
         for operation, term in total.terms:
             if info(term).path != record.path:
                 raise record.refuse(f"an option decides what is added to `{name}`")
-            is_zero = result is total.start and fact.constant == 0 and operation == "add"
-            same_type = fact.kind == Kind.INT or record.fact(term).is_floating
-            result = term if is_zero and same_type else record.operator(operation, result, term)
+            if result is total.start and lists.adds_nothing(fact, operation, record.fact(term)):
+                result = term
+            else:
+                result = record.operator(operation, result, term)
         if total.in_place and fact.is_tensor and record.fact(result).dtype != fact.dtype:
             result = record.method("type_as", result, total.start)
         self.bind(ast.Name(name), result)
 
     def run_helper(self, function: ast.FunctionDef, arguments: dict[str, Any]) -> Any:
         *body, last = function.body
-        looping = any(
-            isinstance(node, ast.For | ast.While | ast.comprehension) for node in ast.walk(function)
-        )
+        looping = any(isinstance(node, Loop | ast.comprehension) for node in ast.walk(function))
         if not isinstance(last, ast.Return) or last.value is None or looping:
-            raise self.record.refuse(
-                f"`{function.name}` is not a plain sequence of tensor operations"
-            )
+            reason = "is not a plain sequence of tensor operations"
+            raise self.record.refuse(f"`{function.name}` {reason}")
         outer, syntax = self.variables, self.record.syntax
-        self.variables = (
-            dict.fromkeys(carried.assigned(function), Unusable("is not set")) | arguments
-        )
+        unset = dict.fromkeys(carried.assigned(function), Unusable("is not set"))
+        self.variables = unset | arguments
         self.helpers.append(function)
         self.block(body, ends_trip=False)
         result = self.resolved(last.value)
@@ -332,10 +310,27 @@ class _Tracer(Evaluator):
         return result
 
 
-def _tests(condition: fx.Node, holds: bool) -> list[Test]:
-    """Split `a and b`, so that `b` is only ever evaluated where `a` holds."""
-    if g.operation(condition) == "python.not":
-        return _tests(g.operand(condition), not holds)
-    if g.operation(condition) == ("python.and" if holds else "python.or"):
-        return [test for part in g.nodes_in(condition.args) for test in _tests(part, holds)]
-    return [Test(condition, holds)]
+def _is_plain_store(method: str, call: ast.Call) -> bool:
+    arity = 0 if method == "zero_" else 1
+    return method in STORING and len(call.args) == arity and not call.keywords
+
+
+def _may_be_a_view(value: Any) -> bool:
+    return isinstance(value, fx.Node) and not (info(value).fact.fresh or info(value).fact.is_number)
+
+
+def _is_empty_list(value: Any) -> bool:
+    return isinstance(value, lists.Filled) and value.value is None
+
+
+def _has_items(value: Any) -> bool:
+    return isinstance(value, lists.Filled) and value.value is not None
+
+
+def _held(value: Any) -> Any:
+    """The nodes that a variable's value keeps in sight."""
+    if isinstance(value, Reference):
+        return value.base
+    if isinstance(value, tuple | list):
+        return [_held(item) for item in value]
+    return _held(value.value) if isinstance(value, lists.Filled) else value
