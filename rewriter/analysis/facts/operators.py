@@ -8,7 +8,7 @@ from dataclasses import replace
 from rewriter.analysis import torch_api
 from rewriter.analysis.facts import factories, families, shapes
 from rewriter.analysis.facts.call import Call, device_named
-from rewriter.analysis.facts.fact import Fact, Kind, Shape, Symbols
+from rewriter.analysis.facts.fact import FLOATING, Fact, Kind, Shape, Symbols
 from rewriter.analysis.facts.sizes import Size, product
 
 _DTYPE_ALIASES = torch_api.CASTS.keys() - {"byte", "char"}
@@ -67,12 +67,19 @@ def _floating(fact: Fact, symbols: Symbols) -> str:
     return symbols.new("f", fact.dtype)
 
 
+def _real(dtype: str, symbols: Symbols) -> str:
+    """The dtype of a magnitude. A floating symbol may stand for a complex dtype."""
+    return dtype if dtype in FLOATING else symbols.new("f", ("real", dtype))
+
+
 def _unary(call: Call) -> Fact:
     source = call.arguments[0]
     dtype = "bool" if call.name in families.UNARY_BOOL else source.dtype
     if call.name in families.UNARY_FLOATING:
         dtype = _floating(source, call.symbols)
-    elif call.name in ("square", "abs") and not source.is_floating and dtype != "int64":
+    elif call.name in ("abs", "absolute") and source.is_floating:
+        dtype = _real(dtype, call.symbols)
+    elif call.name in ("square", "abs", "absolute") and not source.is_floating and dtype != "int64":
         dtype = call.symbols.new("d", (call.name, dtype))  # Of bools and complex numbers.
     made = call.tensor(source.shape, source, dtype)
     # `relu`, `elu` and their like also take `inplace` by position.
@@ -209,6 +216,8 @@ def _reduced_dtype(name: str, source: Fact, symbols: Symbols) -> str:
         return "bool" if dtype == "bool" else symbols.new("d")
     if name in ("sum", "nansum", "prod") and not source.is_floating:
         return "int64" if dtype in ("bool", "int64") else symbols.new("d", ("sum", dtype))
+    if name in ("std", "var") or name.endswith("norm"):
+        return _real(_floating(source, symbols), symbols)
     return dtype if name in ("max", "min", "amax", "amin") else _floating(source, symbols)
 
 

@@ -61,9 +61,10 @@ def _mean(tracer: Evaluator, picked: Any) -> fx.Node | None:
 
 @contextmanager
 def _before_the_loop(record: Recorder) -> Iterator[None]:
-    """For tables, which hold for all classes and cannot fail."""
+    """For tables, which hold for all classes and cannot fail. Options still apply to them."""
     with record.nested():
-        record.loops, record.path = (), ()
+        record.loops = ()
+        record.path = tuple(test for test in record.path if not info(test.node).axes)
         yield
 
 
@@ -89,9 +90,10 @@ def _rows(tracer: Evaluator, labels: fx.Node, counter: fx.Node) -> tuple[fx.Node
     record, (axis,) = tracer.record, info(counter).axes
     if not tracer.site.proves(axis.count, running=False):
         tracer.site.needs_trips.add(axis)
-    if (labels, axis) not in tracer.class_rows:
-        tracer.class_rows[labels, axis] = _new_rows(record, labels, record.integer(axis.count))
-    return tracer.class_rows[labels, axis], record.integer(axis.count + 1)
+    key = labels, axis, record.path
+    if key not in tracer.class_rows:
+        tracer.class_rows[key] = _new_rows(record, labels, record.integer(axis.count))
+    return tracer.class_rows[key], record.integer(axis.count + 1)
 
 
 def _new_rows(record: Recorder, labels: fx.Node, count: fx.Node) -> fx.Node:

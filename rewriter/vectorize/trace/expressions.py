@@ -13,7 +13,7 @@ from rewriter.analysis.classes import owner_of_self
 from rewriter.analysis.facts import arithmetic, builtin, operators
 from rewriter.analysis.facts.fact import Kind
 from rewriter.vectorize import graph as g
-from rewriter.vectorize.graph import Axis, Style, Test, info
+from rewriter.vectorize.graph import Axis, Path, Style, Test, info
 from rewriter.vectorize.refusal import Refusal, quote
 from rewriter.vectorize.site import Site
 from rewriter.vectorize.trace import calls, carried, conditions, lists, normalize
@@ -41,7 +41,7 @@ class Evaluator(ABC):
         self.record = Recorder(site)
         self.references = References(self.record)
         self.variables: dict[str, Any] = {}
-        self.class_rows: dict[tuple[fx.Node, Axis], fx.Node] = {}
+        self.class_rows: dict[tuple[fx.Node, Axis, Path], fx.Node] = {}
         self.receiver = "self"  # What `self` is called at the loop, within a helper.
         self.helpers: list[ast.FunctionDef] = []  # Those being traced, innermost last.
 

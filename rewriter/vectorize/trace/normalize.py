@@ -204,7 +204,8 @@ def _bound(record: Recorder, node: fx.Node) -> Size | None:
     if any(_may_lack_a_second_size(record.operand(source)) for source in sources):
         record.site.needs_trips.update(record.loops)
     # The loop works a bound out once, before anything that it reads can change.
-    return _named(record, size) if _may_change(record, sources) else size
+    is_result = any(info(source).spelling in record.site.results for source in sources)
+    return _named(record, size) if is_result or _reads_elements(record, node) else size
 
 
 def _may_lack_a_second_size(found: Operand | None) -> bool:
@@ -215,15 +216,15 @@ def _may_lack_a_second_size(found: Operand | None) -> bool:
     return shape.rank is None and len(shape.dims) < 2
 
 
-def _may_change(record: Recorder, sources: list[fx.Node]) -> bool:
-    """Whether a bound reads a tensor's elements, or a variable that the loop sets."""
-    reads_elements = any(
+def _reads_elements(record: Recorder, bound: fx.Node) -> bool:
+    """Whether a bound depends on what a tensor holds, and not just on its shape."""
+    sources = set(g.upstream(bound))
+    return any(
         user in sources and g.operation(user) not in (*QUERIES, "python.len")
         for source in sources
         if record.fact(source).is_tensor
         for user in source.users
     )
-    return reads_elements or any(info(source).spelling in record.site.results for source in sources)
 
 
 def _largest(record: Recorder, bound: fx.Node) -> Size:
@@ -256,6 +257,8 @@ def counting_while(tracer: Evaluator, loop: ast.While) -> tuple[str, Trips]:
         raise Refusal(_UNCOUNTED, loop)
     stop = tracer.node(limit)
     if not record.fact(start).kind == record.fact(stop).kind == Kind.INT:
+        raise Refusal(_UNCOUNTED, loop)
+    if _reads_elements(record, stop):  # The test reads them anew, after each trip's stores.
         raise Refusal(_UNCOUNTED, loop)
     if isinstance(test, ast.LtE):
         stop = record.operator("add", stop, 1)

@@ -64,6 +64,11 @@ class References:
         record = self.record
         for index in g.nodes_in(indices):
             self._note_whole(index)
+        is_one_row = isinstance(base, Reference) or (
+            isinstance(base, fx.Node) and info(base).axes and record.fact(base).is_tensor
+        )
+        if is_one_row and len(indices) == 1:
+            self._require_single(indices[0])
         if isinstance(base, Reference):
             if (merged := self._merged(base.indices, indices)) is not None:
                 return Reference(base.base, merged, record.syntax, self._stores[base.base])
@@ -81,6 +86,20 @@ class References:
             item = builtin.item(fact, self._facts(indices), record.symbols)
             return record.add("getitem", Style.SUBSCRIPT, "", item, [base, indices])
         return Reference(base, indices, record.syntax, self._stores[base])
+
+    def _require_single(self, index: Any) -> None:
+        """A tuple that is alone in its brackets holds several indices. After others it is one."""
+        record = self.record
+        if isinstance(index, list):  # torch reads a list of lists as a tuple.
+            is_single = all(map(self.is_scalar, index))
+        else:
+            is_single = not (isinstance(index, fx.Node) and record.fact(index).kind & Kind.LIST)
+        if is_single:
+            return
+        if isinstance(index, fx.Node) and record.fact(index).kind & Kind.INT:
+            for text in record.unknown_operands(index):
+                record.site.narrow(text, Kind.INT, checked=True)
+        raise record.refuse_code("may have several indices in one tuple")
 
     def _note_whole(self, index: fx.Node) -> None:
         """The numbers that an index is added up from are ints."""
@@ -106,6 +125,13 @@ class References:
     def is_scalar(self, index: Any) -> bool:
         return isinstance(index, fx.Node) and shapes.is_scalar_index(self.record.fact(index))
 
+    def is_view(self, reference: Reference) -> bool:
+        """Masks, lists and index tensors give a copy."""
+        return all(
+            index is None or index is ... or isinstance(index, slice) or self.is_scalar(index)
+            for index in reference.indices
+        )
+
     def _facts(self, indices: tuple[Any, ...]) -> list[shapes.Index]:
         return [self._index_fact(index) for index in indices]
 
@@ -124,12 +150,12 @@ class References:
 
     def _load(self, reference: Reference) -> fx.Node:
         record, stores = self.record, self._stores[reference.base]
-        is_view = all(not isinstance(i, fx.Node) or self.is_scalar(i) for i in reference.indices)
-        if stores != reference.stores_before and not is_view:
+        if stores != reference.stores_before and not self.is_view(reference):
             raise record.refuse(
                 f"{quote(reference.syntax)} is read before a store and used after it"
             )
-        key = (reference.base, stores, *(self._key(index) for index in reference.indices))
+        # Each level has its own loads, since a store further down in it may change what they read.
+        key = (reference.base, stores, record.loops, *map(self._key, reference.indices))
         node = self._loads.get(key)
         # An earlier load serves only if it has run on every trip that gets here.
         if node is None or info(node).path != record.path[: len(info(node).path)]:

@@ -22,6 +22,7 @@ from rewriter.vectorize.trace.recorder import SYMBOLS, VIEWS, Recorder, owns_mem
 from rewriter.vectorize.trace.references import Reference
 
 _LEFT_OVER = Unusable("is read after its loop, where only its last value is left")
+_SEEN_ELSEWHERE = "is changed in place, and other code may see it"
 _OWN_EFFECT = "has an effect of its own on each trip"
 
 
@@ -41,6 +42,11 @@ def trace(site: Site, region: Region, result_name: str) -> Recorder:
         tracer.variables[region.lists[0].name] = tracer.value(region.node.value)
     else:
         totals = tracer.loop(region.node)
+    for name, total in totals.items():
+        # No later code reads the name, but the caller or an alias may hold the same tensor.
+        changes_a_tensor = total.in_place and not tracer.record.fact(total.start).is_number
+        if changes_a_tensor and name not in region.results:
+            raise Refusal(f"`{name}` {_SEEN_ELSEWHERE}", region.node)
     for name in region.results:
         if name not in totals:
             raise Refusal(f"`{name}` {_LEFT_OVER.reason}", region.node)
@@ -124,7 +130,8 @@ class _Tracer(Evaluator):
         else:
             self.bind(target, value)
 
-    def _store(self, target: ast.expr, symbol: str, value: Any) -> None:
+    def _store(self, target: ast.expr, symbol: str, value: Any) -> Reference:
+        """Gives the place that is written."""
         if not isinstance(value, fx.Node) or self.helpers:
             raise self.record.refuse_code("does not store a tensor or a number")
         if isinstance(target, ast.Subscript):
@@ -134,12 +141,22 @@ class _Tracer(Evaluator):
                 root = root.value
             if self.is_operand(root):
                 self.record.require_tensor(self.node(root))
-        self.references.store(self.value(target), symbol, value)
+        place: Reference = self.value(target)
+        self.references.store(place, symbol, value)
+        return place
+
+    def _store_through(self, target: ast.expr, symbol: str, value: Any) -> None:
+        """A change in place of what a subscript gave. It reaches the tensor only from a view."""
+        if not self.references.is_view(self._store(target, symbol, value)):
+            raise self.record.refuse_code("may change only a copy")
 
     def _update(self, target: ast.expr, operation: str, value: ast.expr) -> None:
         record = self.record
-        if not isinstance(target, ast.Name) or isinstance(self._variable_at(target), Reference):
+        if not isinstance(target, ast.Name):
             self._store(target, f"{SYMBOLS[operation]}=", self.resolved(value))
+            return
+        if isinstance(self.variables.get(target.id), Reference):
+            self._store_through(target, f"{SYMBOLS[operation]}=", self.resolved(value))
             return
         before = self.node(target)
         fact, after = record.fact(before), record.operator(operation, before, self.resolved(value))
@@ -160,7 +177,7 @@ class _Tracer(Evaluator):
         viewed = any(g.operation(user) in VIEWS for user in value.users)
         outer = info(value).loops != record.loops or info(value).path != record.path
         if not owns_memory(value) or viewed or outer or value in g.nodes_in(others):
-            raise record.refuse(f"`{name}` is changed in place, and other code may see it")
+            raise record.refuse(f"`{name}` {_SEEN_ELSEWHERE}")
 
     def _command(self, receiver: ast.expr, method: str, call: ast.Call) -> None:
         record = self.record
@@ -172,7 +189,7 @@ class _Tracer(Evaluator):
             self.variables[ast.unparse(receiver)] = replace(filled, value=value, over=over)
         elif _is_plain_store(method, call):
             value = self.resolved(call.args[0]) if call.args else record.literal(0)
-            self._store(receiver, STORING[method], value)
+            self._store_through(receiver, STORING[method], value)
         else:
             raise record.refuse(f"{quote(call)} {_OWN_EFFECT}")
 
