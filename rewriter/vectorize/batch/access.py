@@ -43,6 +43,11 @@ class Access:
     gathered: list[int] = field(default_factory=list)  # The positions of index tensors.
     flipped: list[Axis] = field(default_factory=list)  # Their slices run the other way.
     windows: list[tuple[Axis, Size, Size]] = field(default_factory=list)  # With length and step.
+    fixed_picks: bool = False  # An index that is the same on all trips may be a list or tensor.
+
+    @property
+    def is_view(self) -> bool:
+        return not self.gathered and not self.fixed_picks
 
 
 @dataclass(frozen=True)
@@ -71,6 +76,7 @@ def plan(batcher: Batcher, node: fx.Node, slices: bool = True) -> Access:
         else:
             parts.append(_fixed_index(batcher, node, position))
     access.indices = [part.index for part in parts]
+    access.fixed_picks = any(REST in part.leaves and part.index is not ... for part in parts)
     labels = _line_up_tensors(batcher, node, access, parts)
     access.layout = tidy(labels if ... in indices else [*labels, *unindexed])
     if access.layout.count(REST) > 1:
@@ -132,7 +138,17 @@ def _varying_index(
     value = batcher.operand(index, access.base.device)
     if value.fact.is_number:
         value = numbers.cast(batcher, value, Kind.INT)
+    elif _may_be_empty_floats(batcher, index):
+        batcher.site.needs_trips.update(info(index).axes)
     return _Part(batcher.places.moved(value, access.base.device))
+
+
+def _may_be_empty_floats(batcher: Batcher, index: fx.Node) -> bool:
+    """`torch.tensor([])` often stands for no indices, and torch refuses its dtype as an index."""
+    if batcher.fact(index).dtype in ("int32", "int64"):
+        return False
+    operands = map(batcher.record.accessed, g.upstream(index))
+    return any(found and len(found.declared.shape.dims) < 2 for found in operands)
 
 
 def _require_last(batcher: Batcher, node: fx.Node, position: int) -> None:
@@ -173,14 +189,23 @@ def _as_slice(
         slope, first = -slope, first + slope * (axis.count - 1)
     if not site.proves(slope - 1) or not site.proves(first):
         return None
-    if not site.proves(first, running=False):
-        site.needs_trips.add(axis)  # With no trips, a bound could be negative and wrap around.
+    # The loop's own step is known to be positive, with or without trips.
+    _rely_on(batcher, axis, first, (slope.divided_by(axis.step) or slope) - 1)
     if falls:
         access.flipped.append(axis)
     start, stop, step = numbers.bounds(axis, slope, first)
     end = _plainest_stop(batcher, stop, size)
     said = slice(None if start == ZERO else start, end, None if step == ONE else step)
     return _Part(said, (axis,))
+
+
+def _rely_on(batcher: Batcher, axis: Axis, *sizes: Size) -> None:
+    """These are at least 0 while the loop runs, but a slice is taken even if a level is empty."""
+    site = batcher.site
+    for size in sizes:
+        if not site.proves(size, running=False):
+            own_trips_suffice = site.proves(size - (axis.count - 1), running=False)
+            site.needs_trips.update([axis] if own_trips_suffice else batcher.record.axes)
 
 
 def _plainest_stop(batcher: Batcher, stop: Size, size: Size | None) -> Size | int | None:
@@ -218,6 +243,7 @@ def _window(
     site.require(first, f"{first} >= 0", syntax)
     site.require(limit - end, f"{end} <= {limit}", syntax)
     site.needs_trips.add(axis)
+    _rely_on(batcher, axis, first, length - 1, (step.divided_by(axis.step) or step) - 1)
     fills = site.proves(end + step - 1 - limit)
     access.windows.append((axis, length, step))
     return _Part(slice(None if first == ZERO else first, None if fills else end), (axis,))

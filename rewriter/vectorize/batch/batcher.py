@@ -10,7 +10,9 @@ from typing import Any
 from torch import fx
 
 from rewriter.analysis.facts.fact import Fact, Kind
+from rewriter.analysis.facts.shapes import WHOLE
 from rewriter.vectorize import graph as g
+from rewriter.vectorize import hints
 from rewriter.vectorize.batch.code import Code, last_name
 from rewriter.vectorize.batch.layout import ITEM, Label, Layout, Value, leading, own_dims
 from rewriter.vectorize.batch.places import Places
@@ -60,6 +62,11 @@ class Batcher:
         """Raises `Retrace` if the type of a value is open, with a run-time check to settle it."""
         for text in self.record.unknown_operands(node):
             self.site.narrow(text, kind, checked=True)
+
+    def check_likely_type(self, text: str) -> None:
+        """The same for an operand that could as well be a number as a tensor."""
+        likely = WHOLE if hints.is_number(self.site, text) else Kind.TENSOR
+        self.site.narrow(text, likely, checked=True)
 
     def axes_of(self, values: Iterable[Value]) -> list[Axis]:
         """Those that any of the values has, in the preferred order."""

@@ -10,9 +10,9 @@ from rewriter.vectorize import graph as g
 from rewriter.vectorize.batch import conditions
 from rewriter.vectorize.batch.access import Access, plan, subscripted
 from rewriter.vectorize.batch.batcher import Batcher
+from rewriter.vectorize.batch.code import trimmed
 from rewriter.vectorize.batch.fitting import fitted, in_dtype
 from rewriter.vectorize.batch.layout import (
-    ALL,
     Value,
 )
 from rewriter.vectorize.batch.reasons import unknown_index_rank
@@ -23,10 +23,8 @@ from rewriter.vectorize.refusal import NeedsFacts, Refusal
 def accumulate(batcher: Batcher, node: fx.Node, value: Value) -> None:
     """`x[index] += value`, where an index may come up more than once."""
     code, access, source = batcher.code, plan(batcher, node, slices=False), g.operand(node, 2)
-    base, indices = access.base, [index for index in access.indices if index is not ...]
+    base, indices = access.base, trimmed(access.indices)
     _require_single_indices(batcher, node, base)
-    while indices[-1] == ALL:
-        indices.pop()
     if len(access.gathered) != len(indices):
         raise Refusal(f"{shown(node)} adds at repeated indices, after a slice")
     if value.axes or value.fact.is_tensor:
@@ -42,7 +40,7 @@ def accumulate(batcher: Batcher, node: fx.Node, value: Value) -> None:
         raise NeedsFacts(f"the rank of what {shown(node)} adds is not known")
     if info(node).spelling == "-=":
         terms = code.operator("neg", terms)
-    code.command("index_put_", base.code, tuple(indices), terms, accumulate=True)
+    code.command("index_put_", base.code, indices, terms, accumulate=True)
 
 
 def _require_single_indices(batcher: Batcher, node: fx.Node, base: Value) -> None:

@@ -11,6 +11,7 @@ from torch import fx
 from rewriter.vectorize import graph as g
 from rewriter.vectorize.batch.batcher import Batcher
 from rewriter.vectorize.batch.layout import ITEM, Value
+from rewriter.vectorize.batch.promotion import WIDE_DTYPES, dtype_source
 from rewriter.vectorize.graph import Axis, Test, info, shown
 from rewriter.vectorize.memory import grows, is_too_large_to_sum
 from rewriter.vectorize.refusal import NeedsFacts
@@ -34,6 +35,8 @@ def contracted(batcher: Batcher, term: fx.Node, axes: Sequence[Axis], total: Val
     """
     if batcher.parent or total.code.op != "placeholder" or not _is_large_product(batcher, term):
         return None
+    if not set(axes) <= info(term).axes:  # `einsum` would count the term once, not once a trip.
+        return None
     parts = [(batcher.operand(factor), shift) for factor, shift in _factors(term)]
     values = [value for value, _ in parts]
     if any(value.rank is None or value.padded for value in values):
@@ -46,7 +49,8 @@ def contracted(batcher: Batcher, term: fx.Node, axes: Sequence[Axis], total: Val
     letters = _letters([*kept, *axes, *own])
     inputs = [_subscripts(value, shift, letters) for value, shift in parts]
     output = "".join([letters[axis] for axis in kept] + [letters[dim] for dim in own])
-    code, operands = batcher.code, [_like(batcher, value, total) for value in values]
+    code, wider = batcher.code, _wider_dtype(batcher, term, values, total)
+    operands = [_like(batcher, value, total, wider) for value in values]
     device = code.attribute(code.attribute(total.code, "device"), "type")
     # The loop had no matrix product for autocast to lower.
     no_autocast = Test(code.function("torch.autocast", device, enabled=False))
@@ -56,6 +60,8 @@ def contracted(batcher: Batcher, term: fx.Node, axes: Sequence[Axis], total: Val
         else:
             result = code.function("torch.einsum", f"{','.join(inputs)}->{output}", *operands)
     info(result).name = batcher.site.new_name("summed", "product")
+    if wider:
+        result = code.method("to", result, code.dtype(total.code))
     fact = replace(batcher.fact(term), dtype=total.fact.dtype)
     return Value(result, (*kept, *[ITEM] * rank), fact, total.device)
 
@@ -94,8 +100,24 @@ def _subscripts(value: Value, shift: int, letters: dict[Axis | int, str]) -> str
     )
 
 
-def _like(batcher: Batcher, value: Value, total: Value) -> fx.Node:
+def _wider_dtype(
+    batcher: Batcher, term: fx.Node, factors: list[Value], total: Value
+) -> fx.Node | None:
+    """The dtype to multiply in, where a factor may not fit the total's though the product does."""
+    code = batcher.code
+    others = {value.fact.dtype: value for value in factors if value.fact.dtype != total.fact.dtype}
+    if not others or total.fact.dtype in WIDE_DTYPES:
+        return None
+    dtype = code.dtype(total.code)
+    for value in others.values():
+        plain = dtype_source(batcher, term, value)
+        dtype = code.function("torch.promote_types", dtype, code.dtype(plain))
+        info(dtype).hint = "dtype"
+    return dtype
+
+
+def _like(batcher: Batcher, value: Value, total: Value, wider: fx.Node | None) -> fx.Node:
     moved = batcher.places.moved(value, total.device).code
-    if value.fact.dtype == total.fact.dtype:
+    if not wider and value.fact.dtype == total.fact.dtype:
         return moved
-    return batcher.code.method("to", moved, batcher.code.dtype(total.code))
+    return batcher.code.method("to", moved, wider or batcher.code.dtype(total.code))

@@ -14,7 +14,7 @@ from rewriter.vectorize.batch import conditions, numbers
 from rewriter.vectorize.batch.batcher import Batcher, BatchRule
 from rewriter.vectorize.batch.broadcast import broadcast, gather_operands
 from rewriter.vectorize.batch.layout import Value, aligned
-from rewriter.vectorize.batch.promotion import dtype_source, promoted
+from rewriter.vectorize.batch.promotion import dtype_source, may_widen, promoted
 from rewriter.vectorize.demands import KEEP_SHAPE
 from rewriter.vectorize.graph import Style, info, shown
 from rewriter.vectorize.refusal import NeedsFacts, Refusal
@@ -45,7 +45,11 @@ def _plain_argument(batcher: Batcher, node: fx.Node, argument: Any) -> Any:
         for source in g.upstream(argument)
         if source.op == "placeholder"
     )
-    return plain if same_place else value.code
+    if same_place:
+        return plain
+    if may_widen(batcher.record, argument):
+        raise NeedsFacts(f"the dtype of {shown(argument)} is not known")
+    return value.code
 
 
 def broadcasting(batcher: Batcher, node: fx.Node) -> Value:
@@ -104,7 +108,7 @@ def select(batcher: Batcher, node: fx.Node) -> Value:
     if batcher.fact(node).is_number:
         values = _as_numbers(batcher, node, mask, values)
     else:
-        values = promoted(batcher, node, sides, values)
+        values = promoted(batcher, node, sides, _in_stored_dtype(batcher, node, values))
     values, shape = broadcast(batcher, node, [mask, *values])
     chosen = batcher.code.function("torch.where", *(value.code for value in values))
     return batcher.result(node, chosen, shape)
@@ -123,6 +127,25 @@ def _require_like_sides(batcher: Batcher, node: fx.Node) -> None:
         and first.shape != second.shape
     ):
         raise Refusal(f"the two sides of {shown(node)} may differ in shape")
+
+
+def _in_stored_dtype(batcher: Batcher, node: fx.Node, sides: list[Value]) -> list[Value]:
+    """`where` gives a number the dtype of the other side, which may be too narrow to hold it."""
+    if [(g.operation(user), info(user).spelling) for user in node.users] != [(g.STORE, "=")]:
+        return sides
+    (store,) = node.users
+    target = batcher.value(g.operand(store))
+    at_risk = any(side.fact.is_number and side.fact.constant not in (0, 1) for side in sides)
+    if not at_risk or not target.fact.is_floating or store.args[2] is not node:
+        return sides
+
+    def widened(side: Value) -> Value:
+        if not side.fact.is_tensor or side.fact.dtype == target.fact.dtype:
+            return side
+        code = batcher.code.method("to", side.code, batcher.code.dtype(target.code))
+        return replace(side, code=code, fact=replace(side.fact, dtype=target.fact.dtype))
+
+    return [widened(side) for side in sides]
 
 
 def _as_numbers(batcher: Batcher, node: fx.Node, mask: Value, values: list[Value]) -> list[Value]:

@@ -11,7 +11,6 @@ from torch import fx
 from rewriter.analysis.facts.fact import Kind
 from rewriter.analysis.facts.shapes import WHOLE
 from rewriter.vectorize import graph as g
-from rewriter.vectorize import hints
 from rewriter.vectorize.batch.batcher import Batcher
 from rewriter.vectorize.batch.function import definition
 from rewriter.vectorize.batch.layout import Value, leading, require_unpadded
@@ -118,14 +117,9 @@ def _settle_types(batcher: Batcher, fixed: list[fx.Node], tensors: list[Value]) 
         if found.declared.numeric:
             found.tied_device = tensors[0].device if tensors else "default"
         elif not any(value.has_dims for value in tensors):
-            _pick_a_type(batcher, text)  # As a tensor, it could be the only operand on the GPU.
+            batcher.check_likely_type(text)  # As a tensor, it could be the only operand on the GPU.
         elif Kind.ARRAY in found.kind:  # `vmap` cannot mix its tensors with numpy's.
             batcher.site.narrow(text, Kind.TENSOR | WHOLE, checked=True)
-
-
-def _pick_a_type(batcher: Batcher, text: str) -> None:
-    likely = WHOLE if hints.is_number(batcher.site, text) else Kind.TENSOR
-    batcher.site.narrow(text, likely, checked=True)
 
 
 def _is_outside(node: fx.Node, body: list[fx.Node]) -> bool:
@@ -140,7 +134,7 @@ def _chunk_size(batcher: Batcher, axis: Axis, body: list[fx.Node], values: list[
         n for n in _fixed_operands(body) if _is_outside(n, body) and not batcher.fact(n).numeric
     ]
     for text in batcher.unknown_operands(fixed):
-        _pick_a_type(batcher, text)
+        batcher.check_likely_type(text)
     repeated = [value.code for value in values if axis not in value.axes]
     repeated += [batcher.value(node).code for node in fixed if batcher.fact(node).is_tensor]
     if not repeated:

@@ -61,6 +61,11 @@ def is_double(value: Value) -> bool:
     return bool(value.fact.kind & Kind.FLOAT)
 
 
+def may_be_int_or_float(value: Value) -> bool:
+    """Such numbers are held as doubles, which cannot be added in place to a tensor of ints."""
+    return value.fact.is_number and is_double(value) and value.fact.kind != Kind.FLOAT
+
+
 def held_dtype(kind: Kind) -> str:
     """That of the tensor that holds varying numbers of a type."""
     return {Kind.INT: "int64", Kind.BOOL: "bool"}.get(kind, "float64")
@@ -183,13 +188,18 @@ def _is_large_power(batcher: Batcher, node: fx.Node) -> bool:
 
 def _decides_a_step(batcher: Batcher, node: fx.Node) -> bool:
     """Whether the last digit of a number can change a result by a whole unit."""
-    users = [user for user in node.users if batcher.fact(user).is_number]
-    return any(
-        g.operation(user) in _DIVISIONS
-        or not batcher.fact(user).kind & Kind.FLOAT
-        or _decides_a_step(batcher, user)
-        for user in users
-    )
+    for user in node.users:
+        name, fact = g.operation(user), batcher.fact(user)
+        if name == g.STORE:  # A tensor of ints truncates what goes into it.
+            decides = info(user).spelling == "=" and not batcher.fact(user.args[0]).is_floating
+        elif name == g.STACK_OVER:
+            decides = not fact.is_floating
+        else:
+            rounds = name in _DIVISIONS or not fact.kind & Kind.FLOAT
+            decides = fact.is_number and (rounds or _decides_a_step(batcher, user))
+        if decides:
+            return True
+    return False
 
 
 def _extreme(batcher: Batcher, values: list[Value], largest: bool) -> fx.Node:

@@ -23,6 +23,7 @@ from rewriter.vectorize.graph import info, shown
 from rewriter.vectorize.refusal import NeedsFacts
 from rewriter.vectorize.trace.recorder import Recorder
 
+WIDE_DTYPES = ("default", "float32", "float64", "int64")  # Ordinary numbers fit in these.
 _WHOLE_DTYPES = ("bool", "int64")
 _Operand = tuple[fx.Node, Value]  # Traced and batched.
 

@@ -27,13 +27,13 @@ from rewriter.vectorize.batch.layout import (
     own_in,
     tidy,
 )
+from rewriter.vectorize.batch.promotion import WIDE_DTYPES
 from rewriter.vectorize.dependences import is_injective
 from rewriter.vectorize.graph import Axis, Path, info, shown
 from rewriter.vectorize.refusal import NeedsFacts
 from rewriter.vectorize.trace.recorder import VIEWS
 
 _LARGEST_HALF = 65504
-_WIDE_DTYPES = ("default", "float32", "float64", "int64")
 
 
 def store(batcher: Batcher, node: fx.Node) -> None:
@@ -76,7 +76,7 @@ def _masked_fill(batcher: Batcher, node: fx.Node, source: fx.Node, tests: Path) 
     rest = rest_of(batcher, target)
     mask = aligned(code, flipped(batcher, mask, access), access.layout, rest)
     filler = batcher.value(source).code
-    if not _fits_half(batcher.fact(source)) and access.base.fact.dtype not in _WIDE_DTYPES:
+    if not _fits_half(batcher.fact(source)) and access.base.fact.dtype not in WIDE_DTYPES:
         # A store turns a number that is too large into inf, where `masked_fill_` raises.
         filler = code.method("new_tensor", access.base.code, filler)
     code.command("masked_fill_", target.code, mask.code, filler)
@@ -119,7 +119,7 @@ def _scatter(batcher: Batcher, node: fx.Node, source: fx.Node) -> None:
 def _takes_any_rank(access: Access) -> bool:
     """A view with its axes last takes a value of any rank, if that has its axes last too."""
     layout = access.layout
-    return not access.gathered and ITEM in layout and layout == (*own_in(layout), *axes_in(layout))
+    return access.is_view and ITEM in layout and layout == (*own_in(layout), *axes_in(layout))
 
 
 def _total(batcher: Batcher, source: fx.Node, axes: list[Axis], base: Value) -> Value:
@@ -127,7 +127,11 @@ def _total(batcher: Batcher, source: fx.Node, axes: list[Axis], base: Value) -> 
     if product := contracted(batcher, source, axes, base):
         return product
     value = batcher.operand(source, base.device)
-    if not value.fact.is_tensor or (value.fact.is_floating and value.fact.dtype == base.fact.dtype):
+    if value.fact.is_tensor:
+        fits = value.fact.is_floating and value.fact.dtype == base.fact.dtype
+    else:
+        fits = base.fact.is_floating or not numbers.may_be_int_or_float(value)
+    if fits:
         return summed(batcher, source, value, axes)
     # In the buffer's dtype, since `+=` on bools is `or`, and a sum of halves overflows.
     return summed(batcher, source, value, axes, dtype=batcher.code.dtype(base.code))
@@ -141,11 +145,13 @@ def _write(batcher: Batcher, node: fx.Node, source: fx.Node, access: Access, val
     target = subscripted(batcher, node, access)
     if shaped := fitted(batcher, source, value, target, assigns=symbol == "="):
         effect = code.store(base.code, access.indices, symbol, shaped)
-        if not access.gathered and _is_exact(batcher, value, target):
+        if access.is_view and _is_exact(batcher, value, target):
             code.exact_stores[effect] = node
-    elif access.gathered or symbol != "=" or value.padded:
+    elif not access.is_view or symbol != "=" or value.padded:
         raise NeedsFacts(f"the rank of what {shown(node)} stores is not known")
     else:
+        for text in batcher.record.unknown_operands(source):  # A number cannot be given dims.
+            batcher.check_likely_type(text)
         _write_with_axes_last(batcher, access, value, target)
 
 
@@ -168,17 +174,17 @@ def _converted(
 ) -> Value:
     """Only a plain assignment to a slice casts, and copies between devices, by itself."""
     code, base, assigns = batcher.code, access.base, info(node).spelling == "="
-    if (assigns and not access.gathered) or value.is_fixed_number:
+    if (assigns and access.is_view) or value.is_fixed_number:
         return value
-    if value.is_unknown and access.gathered:
+    if value.is_unknown and not access.is_view:
         batcher.check_type(source, WHOLE)
-    if value.axes or access.gathered:
+    if value.axes or not access.is_view:
         value = batcher.places.moved(value, base.device)
     if assigns:
         return in_dtype(batcher, source, value, base)
-    if value.fact.kind == WHOLE and not base.fact.is_floating:
-        dtype = code.function("torch.result_type", base.code, numbers.sample(batcher, source))
-        return value.with_code(code.method("to", value.code, dtype))
+    if numbers.may_be_int_or_float(value) and not base.fact.is_floating:
+        # The loop could update a tensor of ints only with ints.
+        return value.with_code(code.method("to", value.code, code.dtype(base.code)))
     return value
 
 
