@@ -1,6 +1,7 @@
 """The `torchmend` command."""
 
 import difflib
+import gc
 import re
 from pathlib import Path
 from typing import Annotated
@@ -119,4 +120,6 @@ def _chosen(select: list[str] | None, ignore: list[str] | None) -> list[Rule]:
 
 
 def main() -> None:
+    # Syntax trees are many objects that live long, and the collector would scan them often.
+    gc.set_threshold(100_000, 50, 100)
     app(prog_name="torchmend")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,7 @@ from rewriter.vectorize.batch.code import Code
 from rewriter.vectorize.demands import Demands
 from rewriter.vectorize.graph import Axis, info, shown
 from rewriter.vectorize.refusal import Refusal
+from rewriter.vectorize.render import render_operand
 from rewriter.vectorize.site import Site
 from rewriter.vectorize.trace.recorder import Recorder
 
@@ -43,18 +45,25 @@ def checks_for(record: Recorder, code: Code) -> Checks:
     site, types = record.site, _type_checks(record.site)
     if not site.needs_trips.issubset(record.axes):
         raise Refusal("the new code would fail if no trip passed its condition")
-    lengths = [] if site.never_empty else list(site.needs_positive)
-    for axis in record.axes:
-        if not _needs_a_test(site, code, axis):
-            continue
+    trips = []
+    for axis in (axis for axis in record.axes if axis not in site.never_empty):
+        sizes = [axis.step] if axis.step in site.needs_positive else []
+        sizes += [_length(axis)] if _needs_a_test(site, code, axis) else []
         # Where the loop stays as the `else`, it also covers the case of no trips.
         covered = (types and not site.bold) or _only_skips_work(record, axis)
         computed_later = {info(node).name for node in record.nodes(g.ASSIGN)}
-        if not covered or not computed_later.isdisjoint(_length(axis).atoms()):
+        if sizes and not (covered and computed_later.isdisjoint(_length(axis).atoms())):
             raise Refusal(f"the new code would fail if the loop over `{axis.name}` made no trips")
-        lengths.append(_length(axis))
-    trips = dict.fromkeys(_positive(site, length) for length in lengths)
-    return Checks(types, tuple(site.assumptions), tuple(trips))
+        trips += [_positive(site, size) for size in sizes]
+    others = tuple(_without_definitions(site, condition) for condition in site.assumptions)
+    return Checks(types, others, tuple(dict.fromkeys(trips)))
+
+
+def _without_definitions(site: Site, condition: str) -> str:
+    """A check comes before the lines that give names to bounds."""
+    for name, size in reversed(site.definitions.items()):
+        condition = re.sub(rf"(?<![\w.]){name}\b", render_operand(size), condition)
+    return condition
 
 
 def _length(axis: Axis) -> Size:
@@ -64,8 +73,6 @@ def _length(axis: Axis) -> Size:
 
 def _needs_a_test(site: Site, code: Code, axis: Axis) -> bool:
     length = _length(axis)
-    if axis in site.never_empty:
-        return False
     if axis in site.needs_trips:
         return not site.proves(length - 1, running=False)
     # A negative bound would count from the end. Slices with fixed ends just come out empty.
@@ -129,6 +136,8 @@ def _fails_on_nothing(record: Recorder, node: fx.Node) -> bool:
     name = g.operation(node)
     if name == g.LOAD:
         return any(isinstance(index, fx.Node) for index in g.indices(node))
+    if name == "getitem":
+        return g.operand(node).op == "placeholder"
     divides = name in ("div", "floor_divide", "remainder") and not record.fact(node).is_tensor
     if not divides and name not in _NEED_POSITIVE:
         return name in _NEED_ELEMENTS

@@ -73,8 +73,9 @@ def _guarded(plan: Plan, body: list[str], width: int) -> list[str]:
 def _unguarded(plan: Plan, body: list[str], width: int) -> list[str]:
     checks = plan.checks
     if checks.trips:  # A sum of no items is 0, and no other list may be empty.
-        starts = [f"{name} = 0" for name, _ in splice.results(plan)]
-        body = [*starts, *_condition("if", checks.trips, ":", width), *_indented(body)]
+        zeros = [f"{name} = 0" for name, _ in splice.results(plan)]
+        otherwise = ["else:", *_indented(zeros)] if zeros else []
+        body = [*_condition("if", checks.trips, ":", width), *_indented(body), *otherwise]
     return [*_condition("assert", checks.facts, "", width), *body] if checks.facts else body
 
 

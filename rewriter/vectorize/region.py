@@ -168,7 +168,17 @@ def _joined(
     between = list(_between(module, block, module.source.span(filler).end, call))
     if any(isinstance(n, ast.Attribute) and n.attr == "set_grad_enabled" for n in between):
         raise Refusal(f"gradients are switched on or off before `{name}` is joined", call)
-    return Joined(name, creation, call, not any(_may_write(module, node) for node in between))
+    undisturbed = not any(_may_write(module, node) for node in between)
+    arguments = [*call.args[1:], *(keyword.value for keyword in call.keywords)]
+    if not undisturbed and not all(
+        isinstance(a, ast.Name) or module.qualified(a) or _is_literal(a) for a in arguments
+    ):
+        raise Refusal(f"{quote(call)} has an argument that may change after the loop", call)
+    return Joined(name, creation, call, undisturbed)
+
+
+def _is_literal(node: ast.expr) -> bool:
+    return isinstance(node.operand if isinstance(node, ast.UnaryOp) else node, ast.Constant)
 
 
 def _may_write(module: Module, node: ast.AST) -> bool:

@@ -10,6 +10,7 @@ from rewriter.analysis.facts.fact import Fact, Kind
 from rewriter.analysis.facts.infer import Facts
 from rewriter.analysis.facts.sizes import ZERO, Size, never_negative
 from rewriter.analysis.module import Module
+from rewriter.vectorize.graph import Axis, varies
 from rewriter.vectorize.refusal import NeedsFacts, Refusal
 
 
@@ -80,10 +81,11 @@ class Site:
         self._taken = set(self._visible)
         self.meanings: dict[str, Size] = {}  # Source text and counters, in the facts' symbols.
         self.definitions: dict[str, Size] = {}  # Bounds that get a name of their own.
-        self.bounds: list[Size] = []  # At least 0 while the body runs.
-        self.needs_trips: set[object] = set()  # The new code would fail if these axes were empty.
+        self.bounds: list[Size] = []  # At least 0 wherever the new code runs.
+        self._while_running: dict[Axis, list[Size]] = {}  # At least 0 on each trip of an axis.
+        self.needs_trips: set[Axis] = set()  # The new code would fail if these axes were empty.
         self.needs_positive: list[Size] = []  # The loop does nothing unless these are above 0.
-        self.never_empty: set[object] = set()  # The old code would fail if these were.
+        self.never_empty: set[Axis] = set()  # The old code would fail if these were.
 
     def operand(self, node: ast.expr, text: str = "", on_entry: bool = False) -> tuple[str, Fact]:
         """`on_entry` is for a variable that the loop changes."""
@@ -152,10 +154,31 @@ class Site:
         """Whether source text has the value of a size from the facts."""
         return known is not None and self.meaning(size) == known
 
+    def add_axis(self, axis: Axis) -> None:
+        counter = self.meanings[axis.symbol] = self.symbols.size()
+        count = self.meaning(axis.count)
+        self._while_running[axis] = [count - counter - 1, count - 1]
+
     def shows(self, known: Size, running: bool = True) -> bool:
-        """Whether a size from the facts is at least 0: always, or while the body runs."""
+        """Whether a size from the facts is at least 0: always, or while the body runs.
+
+        A proof may rest on some level having trips. The new code then has to test for that.
+        """
         given = [*self.symbols.at_least_zero, *self.assumptions.values()]
-        return never_negative(known, given + self.bounds if running else given)
+        if not running:
+            return never_negative(known, given)
+        atoms = {Size.of(atom) for atom in known.atoms()}
+        own = [axis for axis in self._while_running if self.meanings[axis.symbol] in atoms]
+        others = [axis for axis in self._while_running if axis not in own]
+
+        def follows(axes: list[Axis]) -> bool:
+            bounds = (bound for axis in own + axes for bound in self._while_running[axis])
+            return never_negative(known, [*given, *self.bounds, *bounds])
+
+        if not follows(others):
+            return False
+        self.needs_trips.update(next(a for a in ([], *([o] for o in others), others) if follows(a)))
+        return True
 
     def proves(self, size: Size, running: bool = True) -> bool:
         """The same for a size in source text."""
@@ -165,7 +188,7 @@ class Site:
         """Insist that a size be at least 0. Unless that is shown, it has to be assumed."""
         if self.proves(size):
             return
-        if any(str(atom).startswith("#") for atom in size.atoms()):
+        if varies(size):
             raise Refusal(f"the source does not show that `{condition}` on every trip", at)
         self.assume(condition, at, self.meaning(size))
 

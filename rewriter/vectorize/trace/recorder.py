@@ -282,10 +282,7 @@ class Recorder:
 
     def open_axis(self, name: str, count: Size) -> Axis:
         axis = Axis(name, f"#{len(self.axes)}", count)
-        counter = self.site.meanings[axis.symbol] = self.symbols.size()
-        known = self.site.meaning(count)
-        # While the body runs, the counter is below the count, and there is at least one trip.
-        self.site.bounds += [known - counter - 1, known - 1]
+        self.site.add_axis(axis)
         self.axes.append(axis)
         self.loops += (axis,)
         return axis
