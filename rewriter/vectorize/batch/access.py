@@ -189,23 +189,12 @@ def _as_slice(
         slope, first = -slope, first + slope * (axis.count - 1)
     if not site.proves(slope - 1) or not site.proves(first):
         return None
-    # The loop's own step is known to be positive, with or without trips.
-    _rely_on(batcher, axis, first, (slope.divided_by(axis.step) or slope) - 1)
     if falls:
         access.flipped.append(axis)
     start, stop, step = numbers.bounds(axis, slope, first)
     end = _plainest_stop(batcher, stop, size)
     said = slice(None if start == ZERO else start, end, None if step == ONE else step)
     return _Part(said, (axis,))
-
-
-def _rely_on(batcher: Batcher, axis: Axis, *sizes: Size) -> None:
-    """These are at least 0 while the loop runs, but a slice is taken even if a level is empty."""
-    site = batcher.site
-    for size in sizes:
-        if not site.proves(size, running=False):
-            own_trips_suffice = site.proves(size - (axis.count - 1), running=False)
-            site.needs_trips.update([axis] if own_trips_suffice else batcher.record.axes)
 
 
 def _plainest_stop(batcher: Batcher, stop: Size, size: Size | None) -> Size | int | None:
@@ -243,7 +232,6 @@ def _window(
     site.require(first, f"{first} >= 0", syntax)
     site.require(limit - end, f"{end} <= {limit}", syntax)
     site.needs_trips.add(axis)
-    _rely_on(batcher, axis, first, length - 1, (step.divided_by(axis.step) or step) - 1)
     fills = site.proves(end + step - 1 - limit)
     access.windows.append((axis, length, step))
     return _Part(slice(None if first == ZERO else first, None if fills else end), (axis,))

@@ -132,10 +132,8 @@ def _terms(batcher: Batcher, node: fx.Node) -> tuple[Batcher, Value, list[Axis]]
     except conditions.Harmful:
         if not g.axes_of([test.node for test in tests]) <= set(over):
             raise
-    level = conditions.under(batcher, tests)
-    axes = [axis for axis in over if not level.is_selected(axis)]
-    if level.picked:
-        axes.append(level.picked)
+    level, picked_outside = conditions.under(batcher, tests), batcher.live_axes(())
+    axes = [axis for axis in level.live_axes(over) if axis not in picked_outside]
     return level, level.operand(source), axes
 
 

@@ -126,9 +126,9 @@ class Batcher:
     def is_selected(self, axis: Axis) -> bool:
         return axis in self.picks or bool(self.parent and self.parent.is_selected(axis))
 
-    def live_axes(self, store: fx.Node) -> list[Axis]:
-        """The levels around a store, with axes of picked trips for those that gave way."""
-        axes = [axis for axis in info(store).loops if not self.is_selected(axis)]
+    def live_axes(self, loops: Sequence[Axis]) -> list[Axis]:
+        """Some levels, with the axes of picked trips in place of those that gave way."""
+        axes = [axis for axis in loops if not self.is_selected(axis)]
         level: Batcher | None = self
         while level and level.picked:
             if not self.is_selected(level.picked):
@@ -209,7 +209,13 @@ class Batcher:
         """An argument that must be the same on all trips, such as a `dim`."""
         if g.axes_of(argument):
             raise NeedsFacts(f"an argument of {quote(self.code.syntax)} changes from trip to trip")
-        return fx.node.map_arg(argument, lambda node: self.value(node).code)
+        return fx.node.map_arg(argument, self._as_written)
+
+    def _as_written(self, node: fx.Node) -> fx.Node:
+        """A list stays a list here, so that an item at a fixed index stays a number."""
+        if node.op == "placeholder" and is_number_list(self.fact(node)):
+            return self.code.like(node, (), {})
+        return self.value(node).code
 
     def result(
         self, node: fx.Node, code: fx.Node, source: Value, layout: Sequence[Label] | None = None

@@ -53,7 +53,7 @@ def _require_single_indices(batcher: Batcher, node: fx.Node, base: Value) -> Non
 def last_writers(batcher: Batcher, node: fx.Node) -> Batcher:
     """A batcher for the trips whose store no later trip overwrites."""
     code, access = batcher.code, plan(batcher, node, slices=False)
-    axes, base = batcher.live_axes(node), access.base
+    axes, base = batcher.live_axes(info(node).loops), access.base
     one_plain_level = len(axes) == 1 and not axes[0].backwards and not batcher.parent
     index_for_each_dim = all(index is not None and index is not ... for index in access.indices)
     if not (one_plain_level and index_for_each_dim and access.gathered):

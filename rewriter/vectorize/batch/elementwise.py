@@ -57,6 +57,7 @@ def broadcasting(batcher: Batcher, node: fx.Node) -> Value:
     sources = [n for n in node.all_input_nodes if not batcher.fact(n).within(_OPTIONS)]
     operands = dict(zip(sources, gather_operands(batcher, node, sources), strict=True))
     data = [source for source in sources if source not in _masks(node)]
+    _require_known_dtype(batcher, node, [operands[source] for source in data])
     cast = promoted(batcher, node, data, [operands[source] for source in data])
     operands.update(zip(data, cast, strict=True))
     values = list(operands.values())
@@ -80,6 +81,17 @@ def _require_plain_arguments(node: fx.Node) -> None:
     containers = [a for a in (*node.args, *node.kwargs.values()) if not isinstance(a, fx.Node)]
     if g.axes_of(numbers_only) or g.nodes_in(containers):
         raise Refusal(f"an argument of {shown(node)} changes from trip to trip")
+
+
+def _require_known_dtype(batcher: Batcher, node: fx.Node, data: list[Value]) -> None:
+    """Refuse the operands that `promoted` has no tensor or no rule to cast by."""
+    only_numbers = all(value.fact.is_number for value in data)
+    doubles = only_numbers and any(value.axes and numbers.is_double(value) for value in data)
+    # `lerp` promotes single elements, but insists on one dtype for tensors with dims.
+    singles = {v.fact.dtype for v in data if v.fact.is_tensor and v.axes and v.rank == 0}
+    mixed = g.operation(node) == "lerp" and len(singles) > 1 and not data[0].has_dims
+    if mixed or (doubles and batcher.demands[node].dtype_matters):
+        raise Refusal(f"the dtype of {shown(node)} would change in a batch")
 
 
 def _masks(node: fx.Node) -> tuple[Any, ...]:

@@ -34,6 +34,8 @@ _MAPPED = (PURE - _NOT_MAPPED) | {
     g.HELPER,
     g.LAYER,
 }
+# Under `vmap`, these promote an operand with no dims as if it had some.
+_PROMOTE_BY_BATCH = ("where", "clamp", "clip", "binary_cross_entropy_with_logits")
 _SIZES = (*QUERIES, "python.len")  # A size is a plain int inside the function.
 
 
@@ -79,6 +81,10 @@ def _differs_when_mapped(batcher: Batcher, node: fx.Node) -> bool:
     later = g.nodes_in(node.args[1:], node.kwargs)
     if name not in _MANY_TENSORS and any(info(n).axes and batcher.fact(n).is_tensor for n in later):
         return True
+    if name in _PROMOTE_BY_BATCH:
+        return _may_change_dtype(batcher, node)
+    if name == "squeeze" and len(node.all_input_nodes) > 1:  # As for `ALONG_DIM`.
+        return not batcher.fact(node.args[0]).shape.dims
     if name in families.MOVES:
         return fact.device != batcher.fact(node.args[0]).device
     if name == g.LAYER:
@@ -87,6 +93,15 @@ def _differs_when_mapped(batcher: Batcher, node: fx.Node) -> bool:
         return not fact.shape.dims
     # A whole `max` would not share the gradient among ties.
     return name in ("max", "min") and len(node.all_input_nodes) == 1
+
+
+def _may_change_dtype(batcher: Batcher, node: fx.Node) -> bool:
+    """Whether an operand with no dims may have had to give way to the dtype of another."""
+    facts = map(batcher.fact, node.all_input_nodes)
+    tensors = [fact for fact in facts if fact.is_tensor and fact.dtype != "bool"]
+    mixed = len({fact.dtype for fact in tensors}) > 1
+    shows = node not in batcher.demands or batcher.demands[node].dtype_matters
+    return mixed and shows and not all(fact.shape.dims for fact in tensors)
 
 
 def _is_size(batcher: Batcher, node: fx.Node) -> bool:

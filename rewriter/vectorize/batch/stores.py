@@ -102,7 +102,7 @@ def _scatter(batcher: Batcher, node: fx.Node, source: fx.Node) -> None:
         batcher = last_writers(batcher, node)
     access = plan(batcher, node)
     device, indexed = access.base.device, axes_in(access.layout)
-    unindexed = [axis for axis in batcher.live_axes(node) if axis not in indexed]
+    unindexed = [axis for axis in batcher.live_axes(info(node).loops) if axis not in indexed]
     if unindexed and not assigns:
         value = _total(batcher, source, unindexed, access.base)
     else:
