@@ -74,10 +74,17 @@ def shrinks_growth(record: Recorder, node: fx.Node) -> bool:
     """Whether a node reduces such a value, so that the result does not justify the memory."""
     name = g.operation(node)
     if name in ("cosine_similarity", "pairwise_distance", "dot") or name.endswith("_loss"):
-        return all(info(source).axes != info(node).axes for source in node.all_input_nodes)
+        return _pairs(node) or any(map(_pairs, node.all_input_nodes))
     if name == g.HELPER:
         return any(shrinks_growth(record, part) for part in info(node).body)
     grown = [
         source for source in node.all_input_nodes if grows(record, source) and _rank(record, source)
     ]
     return name in families.REDUCTIONS and bool(grown)
+
+
+def _pairs(node: fx.Node) -> bool:
+    """Whether a node has more axes than any one of its operands, and is not just a read."""
+    axes = info(node).axes
+    is_computed = len(axes) > 1 and g.operation(node) not in (g.COUNTER, g.LOAD)
+    return is_computed and all(info(source).axes != axes for source in node.all_input_nodes)

@@ -6,6 +6,7 @@ import itertools
 
 from torch import fx
 
+from rewriter.analysis.facts.sizes import ONE
 from rewriter.vectorize import graph as g
 from rewriter.vectorize.batch.access import Access, flipped, moves_early, plan, subscripted
 from rewriter.vectorize.batch.batcher import Batcher
@@ -51,6 +52,10 @@ def _unfolded(batcher: Batcher, value: Value, access: Access) -> Value:
     windows = {axis: (length, step) for axis, length, step in access.windows}
     if REST in layout[: max(layout.index(axis) for axis in windows)]:
         raise NeedsFacts("the rank of a windowed tensor is not known")
+    if list(windows.values()) == [(ONE, ONE)]:  # `x[i : i + 1]` only keeps a dim.
+        after = layout.index(*windows) + 1
+        kept = code.method("unsqueeze", tensor, after)
+        return value.with_code(kept, [*layout[:after], ITEM, *layout[after:]])
     wanted: list[Label] = []
     order: list[int] = []
     window_dims = itertools.count(len(layout))
