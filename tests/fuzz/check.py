@@ -1,6 +1,7 @@
 """Rewrites a program with the verifier switched off, and runs the old text against the new."""
 
 import sys
+import trace
 import traceback
 import warnings
 from contextlib import nullcontext, suppress
@@ -106,13 +107,25 @@ def _agree(old, new, call):
         return False
     try:
         _compare(old, before, new, call)
+    except ValuesDiffer:
+        raise
     except Differs:
-        # An operand that could never work may have gone unread, for lack of a trip or a branch.
-        others = (old.attempt(replace(call, redraw=n + 1)) for n in range(_REDRAWS))
-        if all(run and (before.backward_error or not run.backward_error) for run in others):
+        if _could_work(old, call, before):
             raise
         return False
     return True
+
+
+def _could_work(old, call, before):
+    """An operand that could never work may have gone unread, for lack of a trip or a branch."""
+    tracer = trace.Trace(trace=False, ignoredirs=[sys.prefix, sys.base_prefix])
+    for number in range(_REDRAWS):
+        run = tracer.runfunc(old.attempt, replace(call, redraw=number + 1))
+        if run is None or (run.backward_error and not before.backward_error):
+            return False
+    code = old.function.__code__
+    lines = {line for *_, line in code.co_lines() if line and line > code.co_firstlineno}
+    return all((code.co_filename, line) in tracer.results().counts for line in lines)
 
 
 def _compare(old, before, new, call):

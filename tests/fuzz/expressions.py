@@ -52,7 +52,12 @@ class Writer:
         ]
         if fitting and self.chance(0.6):
             return self.rng.choice(fitting)
-        return self.declare(f"{_STEMS[role]}{len(self.parameters)}", role, dims)
+        name, annotation = f"{_STEMS[role]}{len(self.parameters)}", "torch.Tensor"
+        if role != Role.MASK and self.chance(0.15):
+            name = self.rng.choice([n for n in (*grammar.NAMES, name) if n not in self.parameters])
+        if len(dims) == 1 and ANY_DIMS not in dims and self.chance(0.1):
+            annotation = "list[float]" if role == Role.DATA else "list[int]"
+        return self.declare(name, role, dims, annotation)
 
     def size(self, text):
         """Source text for an expression in the sizes."""
@@ -95,6 +100,12 @@ class Writer:
     def tensor(self, shape, depth):
         if depth <= 0 or self.chance(0.25):
             return self.load(shape)
+        if self.indexed and self.chance(0.02):
+            rows, labels = self.operand(Role.DATA, ("v", *shape)), self.operand(Role.LENGTHS, "v")
+            form = self.rng.choice(grammar.BY_CLASS).replace("@", rows.name)
+            return self.fill(form.replace("#", labels.name), shape)
+        if self.chance(0.1):
+            return self.fill("{same} * {any}", shape)
         forms = grammar.SHAPED[shape] if self.chance(0.35) else grammar.ELEMENTWISE
         return self.fill(self.rng.choice(forms), shape, depth - 1)
 
@@ -116,7 +127,8 @@ class Writer:
     def index(self, level, forms):
         """The text of an index or slice, and the size of a dim that it fits."""
         other = self.rng.choice(self.indexed)
-        names = {"i": level.variable, "N": level.size, "j": other.variable, "M": other.size}
+        size = self.rng.choice([other.size, other.size, "m"])
+        names = {"i": level.variable, "N": level.size, "j": other.variable, "M": size}
         text, size = (rename(part, names) for part in self.rng.choice(forms))
         self.size(" ".join(re.findall(r"\b[nmk]\b", text)))
         return self.fill(text), size
@@ -138,7 +150,10 @@ class Writer:
         texts, sizes = [text for text, _ in indices], [size for _, size in indices]
         if not indices:
             return "", tuple(shape)
-        if shape and self.chance(0.15):
+        if shape[:1] == "d" and self.chance(self.oddness / 4):
+            columns = self.operand(Role.INDICES, "d").name
+            return f"[{', '.join([*texts, columns])}]", (*sizes, TABLE_SIZE, *shape[1:])
+        if self.chance(0.15 if shape else 0.03):
             skipped = ["..."] if shape == ANY_DIMS or self.chance(0.3) else [":"] * len(shape)
             return f"[{', '.join(skipped + texts)}]", (*shape, *sizes)
         if self.chance(0.15) and ":" not in "".join(texts[:-1]):
@@ -169,7 +184,7 @@ class Writer:
             known = [text for text, own in self.known if own == shape]
             if known and self.chance(0.6):
                 return self.rng.choice(known)
-            if self.buffers and self.chance(self.oddness / 3):
+            if self.buffers and self.chance(self.oddness / 2):
                 text, own = self.revisit(self.rng.choice(self.buffers))
                 if own == shape:
                     return text

@@ -33,7 +33,7 @@ class _Function(Writer):
 
     def program(self):
         loop = self.comprehension() if self.chance(0.15) else self.loop(0)
-        if self.chance(0.15):
+        if self.results and self.chance(0.15):
             form = self.rng.choice(grammar.AFTERWARDS)
             self.after.append(form.replace("@", self.rng.choice(self.results)))
         body = [*self.before, *loop, *self.after, f"return {', '.join(self.results)}"]
@@ -52,7 +52,7 @@ class _Function(Writer):
         lines, unbound = [], set(self.sizes)
         showing = self.rng.choice([0, 0.3, 1, 1])
         for found in list(self.parameters.values()):
-            if not found.dims or found.optional:
+            if not found.dims or found.optional or "list" in found.annotation:
                 continue
             fixed = ANY_DIMS not in found.dims
             if fixed and self.chance(showing):
@@ -124,6 +124,8 @@ class _Function(Writer):
         if len(clauses) == 2 and clauses[1].startswith("for") and self.chance(0.5):
             items = f"torch.stack([({self.item('')}) {clauses[1]}]) {clauses[0]}"
         self.results.append("out")
+        if self.chance(0.2):
+            return [f"out = [{items}]", f"out = {join.replace('@', 'out')}"]
         return [f"out = {join.replace('@', f'[{items}]')}"]
 
     def item(self, join):
@@ -140,8 +142,9 @@ class _Function(Writer):
             body = self.inner_total(position + 1)
         else:
             body = self.temporary() if self.chance(0.2) else []
-            body += self.loop(position + 1)
             body += self.effect() if self.chance(0.1) else []
+            body += self.loop(position + 1)
+            body += self.effect() if self.chance(0.2) else []
         self.known, self.levels = known, levels
         return [*opening[:-1], f"{opening[-1]}:", *_indented(body + closing)]
 
@@ -280,7 +283,7 @@ class _Function(Writer):
             return self.addition(self.rng.choice(earlier), "")
         name, shape = self.new_name("total"), self.rng.choice([self.shape, ""])
         self.before.append(f"{name} = {self.start(shape)}")
-        self.results.append(name)
+        self.results += [name] if self.chance(0.9) else []
         if self.indexed and self.chance(0.2):
             steps = [self.addition(name, shape), self.store(*self.target(), name)]
             steps += [self.addition(name, shape)] if self.chance(0.1) else []

@@ -75,6 +75,11 @@ SHAPED = {
         {*}.reshape({*}.shape)
     """),
 }
+# Tensors by the class `i`, of which `#` holds one for each row of `@`.
+BY_CLASS = _forms("""
+    @[# == {i}].mean(0) ;; @[# == {i}].sum(0) ;; @[# == {i}].sum(0) / (# == {i}).sum()
+    {same} * (# == {i}).sum() ;; @[# == {i}].mean(0) if (# == {i}).any() else {same}
+""")
 CONSTANTS = _forms("2 ;; 0.5 ;; 1 ;; 0 ;; -1.5 ;; 3")
 NUMBERS = _forms("""
     {i} ;; {i} + 1 ;; {i} * {number} ;; 1 / ({i} + 1) ;; {i} / {size n} ;; {i} % 2 ;; {i} - {j}
@@ -99,6 +104,7 @@ INDICES = [
         i % 2 in N ;; (i + 1) % N in N ;; min(i + 1, N - 1) in N ;; max(i - 1, 0) in N
         -1 in N + 1 ;; i * M + j in N * M ;; i + j in N + M ;; j - i in N + M ;; abs(i - j) in N + M
         {place} in v ;; {place} in v ;; {place} in v ;; int({place}) in v ;; {place}.item() in v
+        i + M - 1 in N + M ;; i * M in N * M + 1
         i + {offset} in N + 2 ;; {length} - 1 in v
     """)
 ]
@@ -142,6 +148,8 @@ JOINS = _forms("""
     sum(@) ;; torch.stack(@).sum(0)
 """)
 AFTERWARDS = _forms("@ *= 2 ;; @.add_(1) ;; @[0] = 0 ;; @ = @.view(-1) ;; @.unsqueeze_(0)")
+# Names that a rewrite might want for itself, or might read a meaning into.
+NAMES = "value device shape count positions dtype total weights labels alpha rows x_i".split()
 HELPERS = {
     "squash": "def squash(t):\n    return t / (1 + t.abs())",
     "centre": "def centre(t):\n    low = t.min()\n    return t - low",

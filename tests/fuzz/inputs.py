@@ -74,9 +74,14 @@ class _Builder:
         if found.optional and self.values.random() < 0.5:
             return None
         tensor = self.tensor(found, self.shape(found))
+        if tensor.shape[:1] == (0,) and not found.written and self.values.random() < 0.2:
+            tensor = torch.tensor([], dtype=tensor.dtype if found.role == Role.DATA else None)
+        if "list" in found.annotation:
+            return (tensor.double() if "float" in found.annotation else tensor.long()).tolist()
         if not tensor.dim() and not found.annotation:
             return self.single(tensor)
-        on_host = not found.written and self.departs("device")
+        scalars = not {*ITEM_SIZES, ANY_DIMS} & set(found.dims)
+        on_host = scalars and not found.written and self.departs("device")
         return self.dressed(found, tensor, "cpu" if on_host else device)
 
     def single(self, tensor):
@@ -91,14 +96,13 @@ class _Builder:
                 continue
             spare = dim not in ITEM_SIZES and not found.exact and self.departs("length")
             shape.append(eval(dim, {}, self.sizes) + spare * rng.randint(1, 2))
-        if found.role == Role.DATA and found.dims and self.departs("shape"):
+        if self.departs("shape") and found.dims and "list" not in found.annotation:
             last = rng.choice([1, 1, self.sizes["d"], self.sizes["e"]])
-            shapes = [shape, [*shape, last]]
+            shapes = [shape, [*shape, last if found.role == Role.DATA else 1]]
             if found.dims[-1] in ITEM_SIZES:
                 shapes += [shape[:-1], [*shape[:-1], 1]]
             shape = rng.choice(shapes)
-        no_rows = shape[:1] == [0] and not found.written
-        return [0] if no_rows and self.values.random() < 0.2 else shape
+        return shape
 
     def tensor(self, found, shape):
         def draw(low, high):
