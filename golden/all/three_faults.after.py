@@ -1,6 +1,6 @@
 # line 9: stored-method (fixed, safe): `self.project` stays bound to the original module, so under `nn.DataParallel` replicas use its weights and raise "Expected all tensors to be on the same device"
 # line 20: factory-device (fixed, safe): this tensor is made on the CPU; with the input or the module on a GPU, this raises "Expected all tensors to be on the same device": put it on `x.device`
-# line 21: tensor-loop (fixed, safe): this loop works on one item at a time, where tensor operations can take all
+# line 21: tensor-loop (fixed, safe): this loop takes one item at a time, where tensor operations can take all
 
 import torch
 from torch import nn

@@ -1,4 +1,4 @@
-# line 7: tensor-loop (fixed, safe): this loop works on one item at a time, where tensor operations can take all
+# line 7: tensor-loop (fixed, safe): this loop takes one item at a time, where tensor operations can take all
 
 import torch
 

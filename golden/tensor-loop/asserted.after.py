@@ -1,4 +1,4 @@
-# line 8: tensor-loop (fixed, unsafe): this loop works on one item at a time, where tensor operations can take all; the fix asserts `isinstance(gains, torch.Tensor) and gains.ndim == 1`
+# line 8: tensor-loop (fixed, unsafe): this loop takes one item at a time, where tensor operations can take all; the fix asserts `isinstance(gains, torch.Tensor) and gains.ndim == 1`
 
 # unsafe
 import torch

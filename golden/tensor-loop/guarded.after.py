@@ -1,4 +1,4 @@
-# line 7: tensor-loop (fixed, guarded): this loop works on one item at a time, where tensor operations can take all; it stays as a fallback, which annotating `gains` first would avoid
+# line 7: tensor-loop (fixed, guarded): this loop takes one item at a time, where tensor operations can take all; the loop stays as a fallback, so annotate `gains` first to get the fix without the type check
 
 import torch
 

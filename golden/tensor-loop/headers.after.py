@@ -1,6 +1,6 @@
-# line 6: tensor-loop (fixed, safe): this loop works on one item at a time, where tensor operations can take all
-# line 14: tensor-loop (fixed, safe): this loop works on one item at a time, where tensor operations can take all
-# line 22: tensor-loop (fixed, safe): this loop works on one item at a time, where tensor operations can take all
+# line 6: tensor-loop (fixed, safe): this loop takes one item at a time, where tensor operations can take all
+# line 14: tensor-loop (fixed, safe): this loop takes one item at a time, where tensor operations can take all
+# line 22: tensor-loop (fixed, safe): this loop takes one item at a time, where tensor operations can take all
 
 import torch
 

@@ -1,5 +1,5 @@
-# line 8: tensor-loop (fixed, safe): this loop works on one item at a time, where tensor operations can take all
-# line 17: tensor-loop (fixed, safe): this loop works on one item at a time, where tensor operations can take all
+# line 8: tensor-loop (fixed, safe): this loop takes one item at a time, where tensor operations can take all
+# line 17: tensor-loop (fixed, safe): this loop takes one item at a time, where tensor operations can take all
 
 import math
 

@@ -1,6 +1,6 @@
-# line 8: tensor-loop (fixed, safe): this loop works on one item at a time, where tensor operations can take all
+# line 8: tensor-loop (fixed, safe): this loop takes one item at a time, where tensor operations can take all
 # line 9: tensor-loop (skipped): the loop stays: `parts` may be a list; annotate it as a tensor if it is one
-# line 17: tensor-loop (fixed, safe): this loop works on one item at a time, where tensor operations can take all
+# line 17: tensor-loop (fixed, safe): this loop takes one item at a time, where tensor operations can take all
 
 import torch
 

@@ -1,6 +1,6 @@
-# line 7: tensor-loop (fixed, safe): this loop works on one item at a time, where tensor operations can take all
-# line 17: tensor-loop (fixed, safe): this comprehension works on one item at a time, where tensor operations can take all
-# line 24: tensor-loop (fixed, safe): this loop works on one item at a time, where tensor operations can take all
+# line 7: tensor-loop (fixed, safe): this loop takes one item at a time, where tensor operations can take all
+# line 17: tensor-loop (fixed, safe): this comprehension takes one item at a time, where tensor operations can take all
+# line 24: tensor-loop (fixed, safe): this loop takes one item at a time, where tensor operations can take all
 
 import torch
 
@@ -15,8 +15,12 @@ def picked_scores(scores: torch.Tensor, labels: torch.Tensor):
     count, _ = scores.shape
     (count,) = labels.shape
     scores = scores.log_softmax(1)
-    i = torch.arange(count, device=scores.device)
-    return -scores[i, labels.to(scores.device)].sum(dtype=scores.dtype)
+    if count > 0:
+        i = torch.arange(count, device=scores.device)
+        total = scores[i, labels.to(scores.device)].sum(dtype=scores.dtype)
+    else:
+        total = 0
+    return -total
 
 
 def travelled(steps: torch.Tensor):

@@ -173,3 +173,11 @@ def indices(node: fx.Node) -> tuple[Any, ...]:
     found = node.args[1]
     assert isinstance(found, tuple)
     return found
+
+
+def indexed_dim(subscript: Sequence[Any], position: int) -> int:
+    """The dim that one of the indices applies to. After `...`, it counts from the end."""
+    before, after = subscript[:position], subscript[position:]
+    if ... in before:
+        return -sum(index is not None for index in after)
+    return sum(index is not None for index in before)

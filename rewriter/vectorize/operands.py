@@ -153,9 +153,15 @@ def _suggests_tensor(
         g.operation(user) in (g.STORE, g.STACK_OVER, "python.int") for user in access.users
     )
     if copied or found.integers:
-        return False
+        return found.index and any(_picks_from_own_row(user, access) for user in access.users)
     several = len({g.operand(node) for node in accesses}) > 1 and not record.nodes(g.SUM_OVER)
     return several or len(g.indices(access)) > 1 or bool(record.nodes(g.STORE))
+
+
+def _picks_from_own_row(user: fx.Node, index: fx.Node) -> bool:
+    """As in `scores[i, labels[i]]`, where the labels come with the batch."""
+    is_access = g.operation(user) in (g.LOAD, g.STORE)
+    return is_access and any(g.axes_of(other) for other in g.indices(user) if other is not index)
 
 
 def assume_likely_ranks(record: Recorder, demands: Demands) -> None:
@@ -163,7 +169,8 @@ def assume_likely_ranks(record: Recorder, demands: Demands) -> None:
     site, learnt = record.site, False
     for load in record.nodes(g.LOAD):
         found = record.accessed(load)
-        if load not in demands or not found or found.rank is not None or not (found.checked or site.bold):
+        is_open = found and found.rank is None and (found.checked or site.bold)
+        if not (found and is_open and load in demands):
             continue
         rank = _likely_rank(record, found, load, demands) if record.fact(load).shape.rest else None
         if rank is not None and rank >= len(record.fact(load.args[0]).shape.dims):

@@ -23,7 +23,6 @@ from rewriter.vectorize.batch.layout import (
     Layout,
     Value,
     axis_dim,
-    indexed_dim,
     leading,
     require_unpadded,
     tidy,
@@ -126,7 +125,7 @@ def _varying_index(
 ) -> _Part:
     indices = g.indices(node)
     index = indices[position]
-    size = batcher.fact(node.args[0]).shape.size(indexed_dim(indices, position))
+    size = batcher.fact(node.args[0]).shape.size(g.indexed_dim(indices, position))
     others = g.axes_of(indices[:position], indices[position + 1 :], node.args[0])
     if isinstance(index, slice):
         return _window(batcher, access, node, index, size, others)

@@ -13,7 +13,7 @@ from rewriter.analysis.facts.sizes import ONE, ZERO, Size
 from rewriter.vectorize import gradients
 from rewriter.vectorize import graph as g
 from rewriter.vectorize.batch.batcher import Batcher
-from rewriter.vectorize.batch.layout import ALL, Value, aligned, indexed_dim, leading
+from rewriter.vectorize.batch.layout import ALL, Value, aligned, leading
 from rewriter.vectorize.graph import Axis, Path, Style, Test, info, shown
 from rewriter.vectorize.refusal import Refusal
 
@@ -28,7 +28,7 @@ def is_in_bounds(batcher: Batcher, access: fx.Node) -> bool:
         return True
     shape, indices = batcher.fact(access.args[0]).shape, g.indices(access)
     return all(
-        _is_below(batcher, index, shape.size(indexed_dim(indices, position)))
+        _is_below(batcher, index, shape.size(g.indexed_dim(indices, position)))
         for position, index in enumerate(indices)
         if g.axes_of(index)
     )

@@ -100,13 +100,6 @@ def dim_at(layout: Layout, position: int) -> int:
     return position - len(layout) if REST in layout[:position] else position
 
 
-def indexed_dim(indices: Sequence[Any], position: int) -> int:
-    """The dim that one of a subscript's indices applies to."""
-    if ... in indices[:position]:
-        return -sum(index is not None for index in indices[position:])
-    return sum(index is not None for index in indices[:position])
-
-
 def past_axes(dim: int, axes: Sequence[Axis]) -> int:
     """What a dim becomes once axes stand in front."""
     return dim + len(axes) if dim >= 0 else dim

@@ -53,7 +53,7 @@ def _unfolded(batcher: Batcher, value: Value, access: Access) -> Value:
     if REST in layout[: max(layout.index(axis) for axis in windows)]:
         raise NeedsFacts("the rank of a windowed tensor is not known")
     if list(windows.values()) == [(ONE, ONE)]:  # `x[i : i + 1]` only keeps a dim.
-        after = layout.index(*windows) + 1
+        after = layout.index(next(iter(windows))) + 1
         kept = code.method("unsqueeze", tensor, after)
         return value.with_code(kept, [*layout[:after], ITEM, *layout[after:]])
     wanted: list[Label] = []

@@ -202,7 +202,7 @@ class References:
         indices = list(target.indices)
         for position, index in enumerate(indices):
             if self.is_ragged(index):
-                size = record.dim_size(target.base, _dim_of(target.indices, position))
+                size = record.dim_size(target.base, g.indexed_dim(target.indices, position))
                 axis = record.open_axis("positions", size)
                 indices[position] = record.counter(axis, Size.of(axis.symbol), "positions")
                 tests = self.covers(index, indices[position], size)
@@ -246,14 +246,6 @@ class References:
         if bound.op != "placeholder":
             info(bound).name = info(wrapped).name
         return wrapped
-
-
-def _dim_of(indices: tuple[Any, ...], position: int) -> int:
-    """The dim that one of the indices applies to. After `...`, it counts from the end."""
-    before, after = indices[:position], indices[position:]
-    if ... in before:
-        return -sum(index is not None for index in after)
-    return sum(index is not None for index in before)
 
 
 def is_number_list(fact: Fact) -> bool:

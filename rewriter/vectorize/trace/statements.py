@@ -10,6 +10,7 @@ from typing import Any
 from torch import fx
 
 from rewriter.analysis.facts import arithmetic
+from rewriter.analysis.facts.fact import Kind
 from rewriter.vectorize import graph as g
 from rewriter.vectorize.graph import Style, Test, info
 from rewriter.vectorize.refusal import Refusal, quote
@@ -189,6 +190,8 @@ class _Tracer(Evaluator):
             self.variables[ast.unparse(receiver)] = replace(filled, value=value, over=over)
         elif _is_plain_store(method, call):
             value = self.resolved(call.args[0]) if call.args else record.literal(0)
+            if method == "fill_" and Kind.ARRAY in record.fact(value).kind and not info(value).axes:
+                raise record.refuse_code("may take a numpy scalar, which a plain store does not")
             self._store_through(receiver, STORING[method], value)
         else:
             raise record.refuse(f"{quote(call)} {_OWN_EFFECT}")
