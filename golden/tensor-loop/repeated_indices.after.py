@@ -8,8 +8,8 @@ def vote(bins: torch.Tensor, weights: torch.Tensor, size: int):
     (count,) = bins.shape
     tally = weights.new_zeros(size)
     if count > 0:
-        bins_moved = bins.to(weights.device)
-        tally.index_put_((bins_moved,), weights[:count].reshape(count), accumulate=True)
+        weights_i = weights[:count].reshape(count)
+        tally.index_put_((bins.to(weights.device),), weights_i, accumulate=True)
     return tally
 
 

@@ -119,7 +119,8 @@ def note_what_needs_trips(record: Recorder, demands: Demands) -> None:
     for node in record.graph.nodes:
         details, found = info(node), record.accessed(node)
         if found and found.may_be_an_empty_vector and _takes_two_dims(record, node):
-            record.site.needs_trips.update(g.axes_of(g.indices(node)[0]))
+            first = (index for index in g.indices(node) if index is not ...)
+            record.site.needs_trips.update(g.axes_of(next(first, None)))
         if details.axes or details.over or not _fails_on_nothing(record, node):
             continue
         if node in demands and g.varying(details.path):

@@ -116,7 +116,9 @@ class Naming:
     def _shorten(self, statement: fx.Node) -> None:
         """Give parts of a long statement names: operands first, since those have good ones."""
         room, path = self.room(statement), info(statement).path
-        ends = (statement.args[0], statement.args[-1]) if is_effect(statement) else ()
+        ends = [statement.args[0]] if is_effect(statement) else []
+        if info(statement).style == Style.STATEMENT:  # Its value can go on a line of its own.
+            ends.append(statement.args[-1])
         while len(self.text(statement)) > room:
             movable = (
                 p for p in self._spelled_out(statement) if info(p).path == path[: len(info(p).path)]

@@ -73,7 +73,7 @@ class Attempt:
         return self.trace.reached.total() + self.trace.trips.total() + self.elements // 500
 
 
-class _Spy(TorchFunctionMode):
+class Spy(TorchFunctionMode):
     """Notes what the code computes on the way."""
 
     def __init__(self) -> None:
@@ -211,14 +211,14 @@ class Bench:
         """cuDNN picks TF32 by size, so small trials would miss it even on a GPU."""
         if "conv" not in self.job.new:
             return
-        spies = _Spy(), _Spy()
+        spies = Spy(), Spy()
         for program, spy in zip((self.old, self.new), spies, strict=True):
             self._rerun(program, plan, spy)
         if spies[1].convolves and not spies[0].convolves:
             raise Differs("the new code adds a float32 convolution, which cuDNN may run in TF32")
 
     def _rounding(self, plan: Plan) -> Rounding:
-        spy = _Spy()
+        spy = Spy()
         self._rerun(self.old, plan, spy)
         inputs = self._builder(_on_host(plan)).build()
         floats = [tensor for tensor in tensors_in(inputs) if tensor.is_floating_point()]
@@ -241,7 +241,7 @@ class Bench:
         return Builder(self.space, plan, gpu, self.buffers, nudge)
 
     def _rerun(
-        self, program: Program, plan: Plan, spy: _Spy | None = None, nudge: Nudge | None = None
+        self, program: Program, plan: Plan, spy: Spy | None = None, nudge: Nudge | None = None
     ) -> Record:
         with self._machine(plan):
             inputs = self._builder(plan, nudge).build()

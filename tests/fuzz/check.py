@@ -18,7 +18,7 @@ from rewriter.verify.compare import Differs, Rounding, ValuesDiffer, compare, fi
 from rewriter.verify.job import Status, Verdict
 from rewriter.verify.pretend import PretendDevices
 from rewriter.verify.record import record
-from rewriter.verify.trial import _Spy
+from rewriter.verify.trial import Spy
 from tests.fuzz.inputs import Call
 from tests.fuzz.program import FUNCTION, Program
 from tests.support.loader import load
@@ -138,7 +138,7 @@ def _compare(old, before, new, call):
     try:
         compare(before, after)
     except ValuesDiffer:
-        spy = _Spy()
+        spy = Spy()
         old.run(call, spy)
         nudges = (replace(call, nudge=n + 1, epsilon=spy.epsilon) for n in range(_NUDGES))
         nudged = [run for run in map(old.attempt, nudges) if run]

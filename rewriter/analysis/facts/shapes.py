@@ -224,6 +224,8 @@ def reduced(shape: Shape, dims: list[int] | None, keep: bool) -> Shape | None:
         return None if shape.rest else Shape((ONE,) * len(shape.dims))
     if not dims or (shape.rest and min(dims) < 0):
         return None
+    if keep and shape.rest and not shape.dims and max(dims) == 0:
+        return None  # torch also takes dim 0 of a tensor that has no dims, and adds none.
     shape = shape.opened(max(dims) + 1)
     gone = {dim % max(len(shape.dims), 1) for dim in dims}
     sizes = [

@@ -12,9 +12,7 @@ from rewriter.vectorize.batch.access import Access, plan, subscripted
 from rewriter.vectorize.batch.batcher import Batcher
 from rewriter.vectorize.batch.code import trimmed
 from rewriter.vectorize.batch.fitting import fitted, in_dtype
-from rewriter.vectorize.batch.layout import (
-    Value,
-)
+from rewriter.vectorize.batch.layout import Value
 from rewriter.vectorize.batch.reasons import unknown_index_rank
 from rewriter.vectorize.graph import info, shown
 from rewriter.vectorize.refusal import NeedsFacts, Refusal
@@ -31,7 +29,7 @@ def accumulate(batcher: Batcher, node: fx.Node, value: Value) -> None:
         value = in_dtype(batcher, source, batcher.places.moved(value, base.device), base)
     else:
         batcher.check_type(source, WHOLE)
-        value = value.with_code(code.method("new_full", base.code, (), value.code))
+        value = value.with_code(_as_tensor(batcher, source, base))
     target = subscripted(batcher, node, access)
     needs_rank = value.axes and value.rank == 0 and target.rank is None
     terms = None if needs_rank else fitted(batcher, source, value, target, assigns=False)
@@ -41,6 +39,15 @@ def accumulate(batcher: Batcher, node: fx.Node, value: Value) -> None:
     if info(node).spelling == "-=":
         terms = code.operator("neg", terms)
     code.command("index_put_", base.code, indices, terms, accumulate=True)
+
+
+def _as_tensor(batcher: Batcher, number: fx.Node, like: Value) -> fx.Node:
+    code, value = batcher.code, batcher.value(number).code
+    if isinstance(batcher.fact(number).constant, int | float):
+        return code.method("new_full", like.code, (), value)
+    # What acts as a number may be a tensor with a gradient, which `new_full` refuses.
+    dtype, place = code.attribute(like.code, "dtype"), code.attribute(like.code, "device")
+    return code.function("torch.as_tensor", value, dtype=dtype, device=place)
 
 
 def _require_single_indices(batcher: Batcher, node: fx.Node, base: Value) -> None:

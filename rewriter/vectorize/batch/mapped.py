@@ -93,21 +93,29 @@ def _placed(
 ) -> list[Value]:
     """The arguments, all on one device."""
     places, fixed = batcher.places, _fixed_operands(body)
-    tensors = [
-        batcher.value(n)
+    operands = [
+        n
         for n in (*inputs, *fixed)
         if batcher.fact(n).is_tensor and not batcher.is_placeless(n) and _is_outside(n, body)
     ]
+    tensors = [batcher.value(node) for node in operands]
     _settle_types(batcher, fixed, tensors)
     with_dims = [value for value in tensors if value.has_dims]
     device = places.common(tensors, exact=root in batcher.observed)
-    if len(places.distinct(with_dims)) > 1:
+    is_open = root in batcher.observed and not _all_meet_dims(batcher, operands, body)
+    if with_dims and len(places.distinct(tensors if is_open else with_dims)) > 1:
         if not all(value.axes for value in with_dims):  # Only the arguments can be moved.
             raise NeedsFacts("its operands may be on different devices", info(root).syntax)
         device = places.off_cpu(places.distinct(tensors))
     values = [batcher.value(node, device) for node in inputs]
     require_unpadded(*values)
     return [replace(places.moved(value, device), device=device) for value in values]
+
+
+def _all_meet_dims(batcher: Batcher, operands: list[fx.Node], body: list[fx.Node]) -> bool:
+    """A tensor with dims decides the device only for what it meets before it is reduced."""
+    meetings = (n for n in body if any(batcher.fact(s).shape.dims for s in n.all_input_nodes))
+    return set(operands) <= set(g.upstream(*meetings))
 
 
 def _settle_types(batcher: Batcher, fixed: list[fx.Node], tensors: list[Value]) -> None:
