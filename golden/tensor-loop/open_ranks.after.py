@@ -20,8 +20,8 @@ def scaled_by_a_count(rows: torch.Tensor, labels: torch.Tensor):
 def items_that_may_have_no_dims(x: torch.Tensor, n: int):
     if n > 0:
         batched = torch.vmap(lambda x_i: x_i.sum(0, keepdim=True).norm())
-        value = batched(x[..., :n].movedim(-1, 0))
-        total = value.sum(dtype=value.dtype)
+        results = batched(x[..., :n].movedim(-1, 0))
+        total = results.sum(dtype=results.dtype)
     else:
         total = 0
     return total

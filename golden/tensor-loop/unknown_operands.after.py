@@ -28,5 +28,5 @@ def labels_under_an_option(labels: torch.Tensor, classes: int, count: bool):
 def magnitudes_of_complex_data(x: torch.Tensor):
     (n,) = x.shape
     half = x * 0.5
-    value = half.abs()
-    return value.sum(dtype=value.dtype)
+    magnitude = half.abs()
+    return magnitude.sum(dtype=magnitude.dtype)

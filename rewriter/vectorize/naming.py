@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from torch import fx
 
+from rewriter.analysis.facts import families
 from rewriter.vectorize import graph as g
 from rewriter.vectorize.batch.code import is_effect, reads, written
 from rewriter.vectorize.graph import Style, info
@@ -16,7 +17,27 @@ from rewriter.vectorize.site import Site
 SHORT = 22  # An expression up to this long is as easy to read twice as a new name is.
 _LONGEST_LAMBDA = 60
 _ROOM_FOR_A_NAME = 16
-_RESHAPING = (g.LOAD, "view", "reshape", "to", "t", "transpose", "movedim")
+_RESHAPING = (g.LOAD, "view", "reshape", "to", "t", "transpose", "movedim", "long")
+# For a value that had no name in the loop, and that no rule has suggested one for.
+_RESULT_OF = {
+    **dict.fromkeys(families.COMPARISONS, "mask"),
+    **dict.fromkeys(("masked_fill", "where"), "kept"),
+    **dict.fromkeys(("amax", "maximum"), "largest"),
+    **dict.fromkeys(("amin", "minimum"), "smallest"),
+    **dict.fromkeys(("new_zeros", "zeros_like"), "zeros"),
+    "abs": "magnitude",
+    "arange": "steps",
+    "div": "ratio",
+    "log": "logarithm",
+    "mean": "means",
+    "mul": "scaled",
+    "norm": "norms",
+    "pow": "power",
+    "sub": "difference",
+    "sum": "sums",
+    "unfold": "windows",
+    "vmap": "results",
+}
 
 
 class Naming:
@@ -70,7 +91,7 @@ class Naming:
 
     def _wish_name(self, node: fx.Node) -> None:
         inherited = info(g.operand(node)).name if g.operation(node) in _RESHAPING else ""
-        self.names[node] = info(node).name or inherited or info(node).hint or "value"
+        self.names[node] = info(node).name or inherited or info(node).hint or _described(node)
 
     def _needs_name(self, node: fx.Node) -> bool:
         details, users = info(node), self._users(node)
@@ -158,6 +179,12 @@ class Naming:
                 wishes = (f"{wish}s", f"all_{wish}") if wish in reserved else (wish,)
                 wish = self._site.new_name(*wishes)
             self.names[node], busy_until[wish] = wish, self._last_mention(node)
+
+
+def _described(node: fx.Node) -> str:
+    while g.operation(node) in _RESHAPING:
+        node = g.operand(node)
+    return _RESULT_OF.get(g.operation(node), "value")
 
 
 def _live(effects: list[fx.Node]) -> set[fx.Node]:
