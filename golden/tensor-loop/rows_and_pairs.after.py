@@ -1,8 +1,10 @@
 # line 7: tensor-loop (fixed, guarded): this comprehension takes one item at a time, where tensor operations can take all; the comprehension stays as a fallback, so annotate `labels` first to get the fix without the type check
-# line 12: tensor-loop (fixed, safe): this comprehension takes one item at a time, where tensor operations can take all
-# line 17: tensor-loop (fixed, safe): this loop takes one item at a time, where tensor operations can take all
-# line 25: tensor-loop (skipped): the loop stays: `levels` is a numpy array
-# line 27: tensor-loop (skipped): the loop stays: `out[i].fill_(level)` may take a numpy scalar, which a plain store does not
+# line 12: tensor-loop (skipped): the loop stays: `states` may be a list; annotate it as a tensor if it is one
+# line 19: tensor-loop (skipped): the loop stays: `scores` may be a list; annotate it as a tensor if it is one
+# line 27: tensor-loop (fixed, safe): this comprehension takes one item at a time, where tensor operations can take all
+# line 32: tensor-loop (fixed, safe): this loop takes one item at a time, where tensor operations can take all
+# line 40: tensor-loop (skipped): the loop stays: `levels` is a numpy array
+# line 42: tensor-loop (skipped): the loop stays: `out[i].fill_(level)` may take a numpy scalar, which a plain store does not
 
 import numpy as np
 import torch
@@ -16,6 +18,21 @@ def labels_of_unknown_type(logits: torch.Tensor, labels):
     else:
         total = sum(log_probs[i, labels[i]] for i in range(len(labels)))
     return total
+
+
+def chain_that_is_likely_a_list(states, size: int):
+    links = torch.zeros(size, size)
+    for k in range(len(states) - 1):
+        links[states[k], states[k + 1]] = 1
+    return links
+
+
+def levels_that_are_likely_lists(scores, boxes):
+    flat_scores, flat_boxes = [], []
+    for score, box in zip(scores, boxes, strict=True):
+        flat_scores.append(score.flatten(2))
+        flat_boxes.append(box.flatten(2))
+    return torch.cat(flat_scores, dim=2), torch.cat(flat_boxes, dim=2)
 
 
 def rows_that_keep_their_dim(x: torch.Tensor):

@@ -153,15 +153,22 @@ def _suggests_tensor(
         g.operation(user) in (g.STORE, g.STACK_OVER, "python.int") for user in access.users
     )
     if copied or found.integers:
-        return found.index and any(_picks_from_own_row(user, access) for user in access.users)
-    several = len({g.operand(node) for node in accesses}) > 1 and not record.nodes(g.SUM_OVER)
+        return found.index and any(map(_picks_from_own_row, access.users))
+    several = _meets_another(access, accesses) and not record.nodes(g.SUM_OVER)
     return several or len(g.indices(access)) > 1 or bool(record.nodes(g.STORE))
 
 
-def _picks_from_own_row(user: fx.Node, index: fx.Node) -> bool:
+def _picks_from_own_row(user: fx.Node) -> bool:
     """As in `scores[i, labels[i]]`, where the labels come with the batch."""
     is_access = g.operation(user) in (g.LOAD, g.STORE)
-    return is_access and any(g.axes_of(other) for other in g.indices(user) if other is not index)
+    return is_access and g.COUNTER in map(g.operation, g.nodes_in(g.indices(user)))
+
+
+def _meets_another(access: fx.Node, accesses: list[fx.Node]) -> bool:
+    """Lists of feature maps are often zipped, but then each item goes its own way."""
+    others = {node for node in accesses if g.operand(node) is not g.operand(access)}
+    histories = (set(g.upstream(node)) for node in access.graph.nodes)
+    return any(access in history and history & others for history in histories)
 
 
 def assume_likely_ranks(record: Recorder, demands: Demands) -> None:
