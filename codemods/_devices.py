@@ -67,7 +67,7 @@ def finding(
         grade, remedy = Grade.REPORT, f"move it by hand, since {plan.reason}"
     elif not remedy:
         remedy = f"put it on {devices}"
-        if "getattr(" in devices:
+        if any(placement.is_guarded for placement in plan.placements):
             grade, remedy = Grade.GUARDED, f"{remedy} (a `Tensor` annotation would allow `.device`)"
     message = f"{fault}, this {_CONSEQUENCES[group.faults[0].contact]}: {remedy}"
     notes = tuple(dict.fromkeys(_notes(module, group)))

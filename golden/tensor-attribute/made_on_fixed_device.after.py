@@ -1,4 +1,4 @@
-# line 13: tensor-attribute (fixed, safe): this attribute stays where it was made; with its module on another device, this raises "Expected all tensors to be on the same device": put it on `x.device`
+# line 13: tensor-attribute (fixed, guarded): this attribute stays where it was made; with its module on another device, this raises "Expected all tensors to be on the same device": put it on `x.device if isinstance(x, torch.Tensor) else None` (a `Tensor` annotation would allow `.device`)
 
 import torch
 from torch import nn
@@ -12,4 +12,4 @@ class Shift(nn.Module):
         self.offset = torch.linspace(0, 1, 3).to(DEVICE)
 
     def forward(self, x):
-        return x + self.offset.to(x.device)
+        return x + self.offset.to(x.device if isinstance(x, torch.Tensor) else None)

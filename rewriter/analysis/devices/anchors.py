@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import ast
 import enum
+import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 
 from rewriter.analysis.classes import Method
@@ -14,6 +15,7 @@ from rewriter.analysis.devices.evidence import root_of
 from rewriter.analysis.devices.frames import Frame
 from rewriter.analysis.devices.operators import layer_weight
 from rewriter.analysis.devices.program import stores_of
+from rewriter.analysis.devices.signatures import TENSOR_NAMES
 from rewriter.analysis.devices.spellings import last_name
 from rewriter.analysis.devices.values import Home, Kind, Role, Value
 from rewriter.analysis.flow import definitions
@@ -27,7 +29,7 @@ class Form(enum.IntEnum):
     LOCAL = enum.auto()
     PART = enum.auto()  # batch["x"].device
     WEIGHT = enum.auto()  # self.fc.weight.device
-    GUARDED = enum.auto()  # getattr(x, "device", None), which TorchScript lacks
+    GUARDED = enum.auto()  # x.device if isinstance(x, torch.Tensor) else None
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,10 @@ class Anchor:
     value: Value
     has_dims: bool  # A 0-dim tensor can be on the CPU while all that it meets is on a GPU.
     preference: tuple[Form, int]  # Then by distance in lines.
+
+    @property
+    def is_guarded(self) -> bool:
+        return self.preference[0] is Form.GUARDED
 
 
 def anchors_at(frame: Frame, at: ast.expr) -> Iterator[Anchor]:
@@ -52,9 +58,10 @@ def anchors_with(frame: Frame, at: ast.expr, homes: frozenset[Home]) -> list[Anc
     places = frame.trace.places(homes)
     found = [a for a in anchors_at(frame, at) if frame.trace.places(a.value.homes) <= places]
 
-    def distance(anchor: Anchor) -> tuple[bool, bool]:
+    def distance(anchor: Anchor) -> tuple[bool, bool, bool]:
         is_weight = all(home.role is Role.WEIGHT for home in anchor.value.homes)
-        return not anchor.has_dims, is_weight or homes.isdisjoint(anchor.value.homes)
+        is_indirect = is_weight or homes.isdisjoint(anchor.value.homes)
+        return not anchor.has_dims, anchor.is_guarded, is_indirect
 
     return sorted(found, key=distance)
 
@@ -66,22 +73,41 @@ def _from_references(frame: Frame, at: ast.expr) -> Iterator[Anchor]:
             continue
         name = node.id if isinstance(node, ast.Name) else ""
         sources = definitions(frame.module.flow(at).version(name, at))
-        value = frame.evidence.refine(node, frame.bound_by(sources) if any(sources) else known, at)
+        is_local = any(sources) and frame.module.function(at) is frame.function
+        value = frame.evidence.refine(node, frame.bound_by(sources) if is_local else known, at)
         text, has_dims = frame.text(node), True
         if value.sure and value.kind is Kind.DEVICE and name:
             form, device = Form.DEVICE, text
         elif value.sure and (weight := _weight_of(frame, value)):
             form, device = Form.WEIGHT, f"{text}{weight}.device"
-        elif value.sure and value.is_tensor:
+        elif value.sure and value.is_tensor and not _may_lack_device(frame, node, value):
             is_parameter = all(source and isinstance(source.node, ast.arg) for source in sources)
             form = Form.PARAMETER if is_parameter else Form.LOCAL if name else Form.PART
             device, has_dims = f"{text}.device", frame.evidence.shows_dims(node, value)
-        elif value.presumed and name and not frame.module.project.contains(r"jit\.script"):
-            form, device, has_dims = Form.GUARDED, f'getattr({text}, "device", None)', False
+        elif value.is_tensor or value.presumed:
+            device = _guarded(frame, node, at)
+            value = replace(value, sure=value.sure and value.is_tensor)
+            form, has_dims = Form.GUARDED, value.sure and frame.evidence.shows_dims(node, value)
         else:
             continue
         nearness = -1 if node in named_here else abs(position(at)[0] - position(node)[0])
         yield Anchor(device, value, has_dims, (form, nearness))
+
+
+def _may_lack_device(frame: Frame, node: ast.expr, value: Value) -> bool:
+    """Tensors also combine with data frames and numpy 1's arrays, which have no `device`."""
+    if value.kind is not Kind.ARRAY or frame.is_in_module or frame.evidence.reads_device(node):
+        return False
+    has_arrays = not frame.module.words.isdisjoint({"numpy", "pandas"})
+    return has_arrays or not re.search(rf"\b({TENSOR_NAMES})\W*$", frame.text(node))
+
+
+def _guarded(frame: Frame, node: ast.expr, at: ast.expr) -> str:
+    """The device of a reference if it is a tensor, and otherwise None."""
+    text, tensor = frame.text(node), frame.module.spelling("torch.Tensor", at)
+    if tensor is None:
+        return f'getattr({text}, "device", None)'  # Shorter, but TorchScript cannot compile it.
+    return f"{text}.device if isinstance({text}, {tensor}) else None"
 
 
 def _is_available(frame: Frame, node: ast.expr, at: ast.expr) -> bool:

@@ -68,7 +68,8 @@ def _is_update(store: Store) -> bool:
 def _can_register(module: Module, store: Store) -> bool:
     """Whether this is a lone assignment that runs once, after `Module.__init__`."""
     function = store.method.node
-    if store.method.owner.module is not module or function.name != "__init__":
+    owner = store.method.owner
+    if owner.module is not module or not owner.is_module or function.name != "__init__":
         return False
     if "requires_grad" in module.source.segment(function):
         return False  # A moved buffer is no longer a leaf.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from weakref import WeakKeyDictionary
 
 from rewriter.analysis.calls import argument
@@ -14,22 +14,25 @@ from rewriter.analysis.devices.spellings import (
     factory_name,
     last_name,
     legacy_type,
+    stored_value,
 )
 from rewriter.analysis.module import Module
-from rewriter.analysis.scopes import FunctionNode
+from rewriter.analysis.scopes import FunctionNode, Scope
 
 # These run before the module is moved, or in a data loader's workers.
 _HOST_FUNCTIONS = r"__init__|__post_init__|__getitem__|.*collate.*"
 _HOST_CLASSES = r"Dataset|Sampler|Collat|DataLoader"
+_OBJECTS = r"(?!\w*Tensor$|Variable$)[A-Z]\w*"  # Classes other than those of tensors.
 _PLACERS: WeakKeyDictionary[Module, set[ast.AST]] = WeakKeyDictionary()
 
 
 def placers(module: Module) -> set[ast.AST]:
-    """The definitions and statements that hold a call which can fix a tensor's device."""
+    """The calls that can fix a tensor's device, and all nodes around them."""
     if module not in _PLACERS:
         calls = module.nodes(ast.Call) if "torch" in module.source.text else []
         sites = (call for call in calls if _can_place(module, call))
-        _PLACERS[module] = {outer for call in sites for outer in module.ancestors(call)}
+        loose = (call for call in sites if not _is_first_weight(module, call))
+        _PLACERS[module] = {node for call in loose for node in (call, *module.ancestors(call))}
     return _PLACERS[module]
 
 
@@ -42,6 +45,13 @@ def _can_place(module: Module, call: ast.Call) -> bool:
     found = module.reaching(device) if isinstance(device, ast.Name) else []
     sources = [(known.assigned or known.node) if known else None for known in found] or [device]
     return not all(_is_callers_choice(module, source) for source in sources)
+
+
+def _is_first_weight(module: Module, call: ast.Call) -> bool:
+    """Whether `__init__` registers the result, which then moves with the module."""
+    users = (last_name(node.func) for node in module.ancestors(call) if isinstance(node, ast.Call))
+    is_registered = any(user in ("Parameter", "register_buffer") for user in users)
+    return is_registered and getattr(module.function(call), "name", "") == "__init__"
 
 
 def _is_callers_choice(module: Module, device: ast.AST | None) -> bool:
@@ -73,37 +83,56 @@ def candidates(module: Module) -> list[FunctionNode]:
 
 def _tensor_sources(module: Module) -> Iterator[str]:
     """The globals, imports, attributes and inherited methods that can give a placed tensor."""
-    for name, binders in module.index.top.bindings.items():
+    yield from _constants(module, module.index.top)
+    calls = [call for call in module.nodes(ast.Call) if _calls_placer(module, call)]
+    yield from (last_name(call.func) for call in calls)
+    callers = {outer for call in calls for outer in module.ancestors(call)}
+    classes = (Class.at(module, node) for node in module.nodes(ast.ClassDef))
+    for cls in {base for defined in classes for base in defined.lineage}:
+        if cls.node in callers or cls.node in placers(cls.module):
+            yield from _members(cls)
+
+
+def _calls_placer(module: Module, call: ast.Call) -> bool:
+    if not isinstance(call.func, ast.Name) and not module.qualified(call.func):
+        return False
+    symbol = module.project.resolve(module, call.func)
+    is_function = symbol and isinstance(symbol.node, FunctionNode)
+    return bool(symbol and is_function and symbol.node in placers(symbol.module))
+
+
+def _constants(module: Module, scope: Scope) -> Iterator[str]:
+    for name, binders in scope.bindings.items():
         if any(isinstance(b, ast.Name) and module.statement(b) in placers(module) for b in binders):
             yield name
-    for call in module.nodes(ast.Call):
-        symbol = module.project.resolve(module, call.func) if module.qualified(call.func) else None
-        if (
-            symbol
-            and isinstance(symbol.node, FunctionNode)
-            and symbol.node in placers(symbol.module)
-        ):
-            yield last_name(call.func)
-    for node in module.nodes(ast.ClassDef):
-        for cls in Class.at(module, node).lineage:
-            if cls.node in placers(cls.module):
-                yield from _members(cls)
 
 
-def _members(cls: Class) -> Iterator[str]:
-    for name, method in cls.methods.items():
-        if method.node in placers(cls.module) and name != "__init__":
-            yield name
+def _members(cls: Class) -> set[str]:
+    module = cls.module
+    found = {*_constants(module, module.index.opened_by[cls.node])}
+    found |= {name for name, method in cls.methods.items() if method.node in placers(module)}
+    found.discard("__init__")
     for name, stores in cls.stores.items():
-        if any(_may_be_tensor(cls.module, store.value) for store in stores):
-            yield name
+        if any(_may_be_tensor(module, stored_value(store), found, set()) for store in stores):
+            found.add(name)
+    return found
 
 
-def _may_be_tensor(module: Module, value: ast.expr | None) -> bool:
-    """Whether an attribute's value is computed, and is neither a layer nor a parameter."""
-    if value is None or isinstance(value, ast.Constant):
+def _may_be_tensor(
+    module: Module, value: ast.AST | None, members: set[str], seen: set[ast.AST]
+) -> bool:
+    """Whether a value comes from a placed tensor, and is neither a layer nor a parameter."""
+    if value is None or value in seen:
         return False
-    if isinstance(value, ast.Name):
-        return any(not d or not isinstance(d.node, ast.arg) for d in module.reaching(value))
-    callee = last_name(value.func) if isinstance(value, ast.Call) else ""
-    return not callee[:1].isupper() or callee.endswith(("Tensor", "Variable"))
+    seen.add(value)
+    parts: Iterable[ast.AST | None] = ast.iter_child_nodes(value)
+    match value:
+        case ast.Call(func=func) if re.fullmatch(_OBJECTS, last_name(func)):
+            return False
+        case ast.Call() if value in placers(module) or _calls_placer(module, value):
+            return True
+        case ast.Attribute(attr=name) if name in members:
+            return True
+        case ast.Name():
+            parts = (getattr(d.binder, "value", None) for d in module.reaching(value) if d)
+    return any(_may_be_tensor(module, part, members, seen) for part in parts)

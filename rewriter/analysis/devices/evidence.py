@@ -22,13 +22,7 @@ _TYPE_TESTS = ("isinstance", "is_tensor", "hasattr", "type", "callable")
 _FIELDS = operators.PLAIN_ATTRIBUTES | operators.TENSOR_ATTRIBUTES | {"device", "grad_fn"}
 _SCALAR_USES = (operators.ELEMENTWISE - operators.NEED_DIMS) | {"dtype", "item", "to"}
 _TWO_TENSORS = r"embedding|loss|entropy|cdist|outer|imum|similarity"
-_TENSOR_METHODS = TENSOR_ONLY_METHODS | {
-    "to",
-    "scatter_",
-    "scatter_add_",
-    "masked_fill_",
-    "unsqueeze_",
-}
+_TENSOR_METHODS = TENSOR_ONLY_METHODS | operators.TELLING_METHODS
 
 
 def root_of(node: ast.expr) -> ast.Name | None:
@@ -101,7 +95,9 @@ class Evidence:
                 sure = sure or certain
         if Kind.NUMPY in kinds and Kind.TENSOR not in kinds:
             return NUMPY
-        return replace(value, kind=max(kinds), sure=sure) if max(kinds) >= Kind.ARRAY else value
+        if max(kinds) < Kind.ARRAY:
+            return value
+        return replace(value, kind=max(kinds), sure=sure, presumed=value.presumed and not shown)
 
     def shows_dims(self, node: ast.expr, value: Value) -> bool:
         """Whether a tensor is named or used in some way that a lone number would not be."""
@@ -111,6 +107,10 @@ class Evidence:
         return bool(re.fullmatch(INPUT_NAMES, spelling)) or any(
             map(self._needs_dims, self._reads[spelling])
         )
+
+    def reads_device(self, node: ast.expr) -> bool:
+        users = map(self._module.parent, self._reads[_spelling(node)])
+        return any(getattr(user, "attr", "") == "device" for user in users)
 
     def is_rebound(self, node: ast.expr, at: ast.expr) -> bool:
         """Whether the function assigns to this attribute or item, other than after both places."""
@@ -198,7 +198,7 @@ class Evidence:
         match parent := module.parent(node):
             case ast.Attribute(attr=name):
                 called = self._call_of(parent)
-                if (called and name in _TENSOR_METHODS) or name in ("is_cuda", "requires_grad"):
+                if (called and _needs_tensor(called, name)) or name in ("is_cuda", "requires_grad"):
                     return Kind.TENSOR
                 if name == "astype":
                     return Kind.NUMPY
@@ -207,8 +207,12 @@ class Evidence:
             case ast.Subscript(slice=ast.Tuple(elts=parts)) if parent.value is node:
                 if any(isinstance(part, ast.Slice | ast.Constant) for part in parts):
                     return max(self._kind_needed(parent), Kind.ARRAY)
+            case ast.Subscript(slice=ast.Slice()) if parent.value is node:
+                return self._kind_needed(parent)  # A slice of a list is a list.
             case ast.BinOp(op=ast.MatMult()):
                 return Kind.ARRAY
+            case ast.BinOp(left=ast.Constant()) | ast.BinOp(right=ast.Constant()):
+                return self._kind_needed(parent)
             case ast.List() | ast.Tuple() if isinstance(call := module.parent(parent), ast.Call):
                 if operator_name(module.qualified(call.func)) in operators.JOINS:
                     return Kind.TENSOR
@@ -244,6 +248,14 @@ class Evidence:
             if dotted.startswith("einops.")
             else Kind.TENSOR
         )
+
+
+def _needs_tensor(call: ast.Call, method: str) -> bool:
+    """Whether a method is one that arrays lack, or is called in a way that they reject."""
+    if method not in operators.ARRAY_ATTRIBUTES or method in _TENSOR_METHODS:
+        return method in _TENSOR_METHODS
+    takes_sizes = method == "view" and (len(call.args) > 1 or "-1" in map(ast.unparse, call.args))
+    return takes_sizes or any(keyword.arg in ("dim", "keepdim") for keyword in call.keywords)
 
 
 def _spelling(node: ast.expr) -> str:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from rewriter.analysis.classes import method_of, owner_of_self
-from rewriter.analysis.devices import indexing, invocations, operators
+from rewriter.analysis.devices import indexing, invocations, opaque, operators
 from rewriter.analysis.devices.evidence import root_of
 from rewriter.analysis.devices.signatures import annotated, declared, is_autograd_function
 from rewriter.analysis.devices.trace import Contact, Fate, Meeting, Operand, Trace
@@ -82,6 +82,10 @@ class Frame:
         return self.stack[-2].call if self.caller else None
 
     @property
+    def is_in_module(self) -> bool:
+        return self.method is not None and self.method.owner.is_module
+
+    @property
     def is_forward(self) -> bool:
         """Whether torch itself expects the results on the device of the inputs."""
         if self.method is None or self.name not in ("forward", "backward"):
@@ -133,7 +137,8 @@ class Frame:
         value = self._evaluate(node)
         # A global or attribute that was made before this call can be moved only where it is read.
         if earlier := [site for site in value.sites if site.frame.trace is not self.trace]:
-            role = Role.ATTRIBUTE if earlier[0].frame.method else Role.DEFAULT
+            is_attribute = earlier[0].frame.method or isinstance(node, ast.Attribute)
+            role = Role.ATTRIBUTE if is_attribute else Role.DEFAULT
             value = self.site(role, node, value, is_read=True)
         if isinstance(node, ast.Name | ast.Attribute | ast.Subscript):
             self.references[node] = value
@@ -303,6 +308,7 @@ class Frame:
                 return self._comprehension(node)
             case ast.Lambda():
                 self._capture(node)
+                self.trace.note(Fate.ESCAPES, self.evaluate(node.body))
                 return UNKNOWN
             case (
                 ast.Yield(value=ast.expr() as inner)
@@ -379,6 +385,8 @@ class Frame:
     def _arithmetic(
         self, node: ast.expr | ast.AugAssign, operands: list[Operand], in_place: bool = False
     ) -> Value:
+        if any(operand.value.sites for operand in operands):
+            operands = list(map(opaque.as_operand, operands))
         values = [operand.value for operand in operands]
         kinds = {value.kind for value in values}
         if Kind.CONTAINER in kinds and not any(value.is_tensor for value in values):

@@ -106,6 +106,7 @@ class Group:
             and trace.roles(meeting.other.value.off_cpu) & {*FOLLOWING, Role.PINNED}
             # After `if cuda: t = t.cuda()`, it may be only the moved `t` that gets this far.
             and not (Fate.MOVED in self.fates and meeting.operand.value.off_cpu)
+            and not (Fate.HOST in self.fates and _may_work(meeting))
         ]
 
     def _defies_pin(self, meeting: Meeting) -> bool:
@@ -130,12 +131,23 @@ class Group:
             for site in trace.sites
             if site not in self.sites
         )
+        # A function can do other work on the host, and still have a stand-in for a GPU result.
+        stands_in = all(m.contact is Contact.RESULT for m in meetings) and any(
+            result.value.off_cpu for result in self.root.returns
+        )
         return (
             any(".detach()" in text for text in stored)
             or any(re.search(_WHOLE_DATASET, site.frame.text(site.node)) for site in self.sites)
-            or any(re.search(_HOST_WORDS, line) for line in lines)
+            or (not stands_in and any(re.search(_HOST_WORDS, line) for line in lines))
             or (Fate.RETURNED in self.fates and any(left_behind))
         )
+
+
+def _may_work(meeting: Meeting) -> bool:
+    """Whether the other may be a number, or the error is caught."""
+    around = meeting.frame.module.ancestors(meeting.node)
+    is_caught = any(isinstance(node, ast.Try) and node.handlers for node in around)
+    return is_caught or meeting.other.value.presumed
 
 
 def _is_plainly_tensor(meeting: Meeting) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from rewriter.analysis.devices import operators
@@ -30,13 +31,20 @@ def call(frame: Frame, node: ast.Call, arguments: list[Operand]) -> Value:
     if re.search(_NOT_OPERATORS, frame.text(node.func)):
         leader = None
     for operand in (operand for operand in inputs if operand.value.sites):
-        if leader and _goes_with_leader(frame, node, operand, is_layer):
+        if leader and _goes_with_leader(frame, node, operand, leader, is_layer):
             frame.trace.meet(Meeting(Contact.PASSED, frame, node, operand, leader))
         else:
             frame.trace.note(Fate.ESCAPES, operand.value)
     if leader:
-        return Value(Kind.UNKNOWN, leader.value.homes, uniform=True)
+        return Value(Kind.UNKNOWN, leader.value.homes, uniform=True, presumed=is_layer)
     return derived(node, (operand.value for operand in inputs))
+
+
+def as_operand(operand: Operand) -> Operand:
+    """A layer's result is most likely a tensor where it is used in arithmetic."""
+    if operand.value.kind is Kind.UNKNOWN and operand.value.presumed:
+        return Operand(operand.node, replace(operand.value, kind=Kind.ARRAY, sure=False))
+    return operand
 
 
 def derived(node: ast.AST, sources: Iterable[Value]) -> Value:
@@ -55,9 +63,8 @@ def _calls_layer(frame: Frame, node: ast.Call) -> bool:
     """Whether a module calls something that it holds, for its result."""
     callee = frame.values.get(node.func, PLAIN)
     is_held = any(home.role in (Role.WEIGHT, Role.STORED) for home in callee.homes)
-    in_module = frame.method is not None and frame.method.owner.is_module
     is_used = not isinstance(frame.module.parent(node), ast.Expr)
-    return is_held and in_module and is_used and not _calls_library(frame, node)
+    return is_held and frame.is_in_module and is_used and not _calls_library(frame, node)
 
 
 def _calls_library(frame: Frame, node: ast.Call) -> bool:
@@ -69,13 +76,24 @@ def _calls_library(frame: Frame, node: ast.Call) -> bool:
     return isinstance(root, ast.Name) and module.scope(root).owner(root.id) is module.index.top
 
 
-def _goes_with_leader(frame: Frame, node: ast.Call, operand: Operand, is_layer: bool) -> bool:
+def _is_made_like(value: Value, leader: Value) -> bool:
+    """Whether a tensor was given the dtype of one that is beside the leader."""
+    return all(
+        site.frame.trace.places(site.lender.homes) & site.frame.trace.places(leader.homes)
+        for site in value.sites
+    )
+
+
+def _goes_with_leader(
+    frame: Frame, node: ast.Call, operand: Operand, leader: Operand, is_layer: bool
+) -> bool:
     """Lengths, offsets and other host data are what callees take on the CPU."""
     value = operand.value
     keyword = next((k.arg for k in node.keywords if k.value is operand.node), "")
-    if value.may_be_scalar or names_lengths(f"{keyword} {frame.text(operand.node)}"):
+    words = f"{keyword} {frame.text(operand.node)}"
+    if value.may_be_scalar or names_lengths(words):
         return False
-    if is_layer and value.rank != 1:
+    if _is_made_like(value, leader.value) or (is_layer and (value.rank != 1 or "mask" in words)):
         return True
     holds_no_data = all(
         factory_name(site.frame.module, site.node) in operators.COMPUTED_FACTORIES - {"full"}

@@ -149,6 +149,10 @@ ARRAY_ATTRIBUTES = _names(
     repeat reshape shape squeeze std sum to transpose var view
     """
 )
+# More methods that only a tensor is likely to have.
+TELLING_METHODS = _names(
+    "index_add_ masked_fill_ movedim scatter_ scatter_add_ squeeze_ to unflatten unsqueeze_"
+)
 # Elementwise methods that still make sense only for a tensor with dims.
 NEED_DIMS = _names("cumprod cumsum flip log_softmax roll softmax t transpose tril triu")
 # Functions of torch that take a Python number or list where others take a tensor.

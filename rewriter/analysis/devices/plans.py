@@ -14,7 +14,7 @@ from rewriter.analysis.devices.frames import Frame
 from rewriter.analysis.devices.groups import Group
 from rewriter.analysis.devices.program import program_for
 from rewriter.analysis.devices.runs import Runs
-from rewriter.analysis.devices.trace import Fate, Meeting
+from rewriter.analysis.devices.trace import Contact, Fate, Meeting
 from rewriter.analysis.devices.values import Home, Role, Site
 from rewriter.analysis.module import Module
 from rewriter.analysis.scopes import FunctionNode
@@ -29,6 +29,10 @@ class Placement:
     device: str
     is_copy: bool  # The node only carries the tensor, and a copy of it is moved.
     came_from_there: bool = False  # The node is a method of a tensor that is on the device.
+
+    @property
+    def is_guarded(self) -> bool:
+        return self.device.endswith(("else None", ", None)"))
 
 
 @dataclass(frozen=True)
@@ -115,7 +119,12 @@ class _Planner:
 
     def _placements(self, group: Group) -> list[Placement]:
         can_copy = group.raises and group.role is not Role.PINNED
-        return self._at_sites(group) or (self._at_meetings(group) if can_copy else [])
+        made = self._at_sites(group)
+        if not can_copy or (made and not any(placement.is_guarded for placement in made)):
+            return made
+        copies = self._at_meetings(group)
+        is_plain = copies and not any(placement.is_guarded for placement in copies)
+        return copies if is_plain else made or copies
 
     def _at_sites(self, group: Group) -> list[Placement]:
         """Every tensor of the group is made on the device, or moved as a helper returns it."""
@@ -206,11 +215,17 @@ class _Planner:
 
 def _devices(group: Group, frame: Frame, at: ast.expr, homes: frozenset[Home]) -> list[str]:
     found = anchors_with(frame, at, homes)
-    if (
-        group.role is Role.PINNED
-    ):  # The old code may work, so only a sure twin of its device will do.
+    if group.role is Role.PINNED:
+        # The old code may work, so only a sure twin of its device will do.
         found = [a for a in found if a.has_dims and frame.trace.is_as_given(a.value)]
-    return [anchor.device for anchor in found]
+    if all(fault.other.value.presumed for fault in group.faults):
+        # If it turns out to be a number, the group must stay on the CPU.
+        found = [a for a in found if a.value.presumed]
+    # A guard may give None, which would part the group. One that only saves a copy is clutter.
+    takes_guard = group.certain_fault or (
+        len(group.sites) == 1 and any(f.contact is not Contact.COPIED for f in group.faults)
+    )
+    return [a.device for a in found if a.value.sure or (takes_guard and a.value.homes & homes)]
 
 
 def _is_model_parallel(frame: Frame) -> bool:
@@ -220,7 +235,8 @@ def _is_model_parallel(frame: Frame) -> bool:
 
 def _relies_on_cpu(site: Site, group: Group) -> bool:
     """Whether a caller needs a helper's tensor on the CPU, or combines it with its own there."""
-    return Fate.HOST in group.fates or any(site.frame not in s.frame.stack for s in group.sites)
+    is_combined = any(site.frame not in other.frame.stack for other in group.sites)
+    return Fate.HOST in group.fates or (is_combined and not group.certain_fault)
 
 
 def _carries(group: Group, node: ast.AST) -> bool:

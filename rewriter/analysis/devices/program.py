@@ -15,7 +15,7 @@ from rewriter.analysis.devices import invocations, layers
 from rewriter.analysis.devices.evidence import Evidence
 from rewriter.analysis.devices.frames import Frame
 from rewriter.analysis.devices.signatures import annotated
-from rewriter.analysis.devices.spellings import device_argument, factory_name
+from rewriter.analysis.devices.spellings import device_argument, factory_name, stored_value
 from rewriter.analysis.devices.trace import Fate
 from rewriter.analysis.devices.values import (
     REGISTERED,
@@ -29,8 +29,8 @@ from rewriter.analysis.devices.values import (
     join,
 )
 from rewriter.analysis.module import Module
-from rewriter.analysis.project import Symbol
-from rewriter.analysis.scopes import FunctionNode, parameters
+from rewriter.analysis.project import Symbol, UnreadableProject
+from rewriter.analysis.scopes import FunctionNode, Scope, parameters
 
 _Answer = TypeVar("_Answer")
 _MAX_NESTING = 12
@@ -130,10 +130,14 @@ class Program:
         return UNKNOWN
 
     def global_value(self, module: Module, node: ast.Name) -> Value:
-        stored = Value.at(Kind.UNKNOWN, Role.STORED, (module, node.id))
+        return self._constant(module, module.index.top, node.id)
+
+    def _constant(self, module: Module, scope: Scope, name: str) -> Value:
+        """The value that the top level of a file, or the body of a class, gives a name."""
+        stored = Value.at(Kind.UNKNOWN, Role.STORED, (scope, name))
 
         def work() -> Value:
-            bindings = module.index.top.bindings.get(node.id, [])
+            bindings = scope.bindings.get(name, [])
             found = [module.flow(binder).definition_at.get(binder) for binder in bindings]
             sources = [
                 d.assigned for d in found if d and d.assigned and not module.function(d.node)
@@ -145,7 +149,7 @@ class Program:
                 value, stored, keeps_sites=not any(leaf.off_cpu for leaf in value.leaves())
             )
 
-        return self._once(("global", module, node.id), work, stored)
+        return self._once(("constant", scope, name), work, stored)
 
     def member(self, holder: Value, name: str) -> Value:
         """The attribute of a layer or of `self`. Only the outermost `self` has no home."""
@@ -175,11 +179,7 @@ class Program:
         if not stores and name == "weight" and cls.is_module:  # That of a built-in base class.
             return replace(own, kind=Kind.TENSOR, sure=False)
         if not stores:
-            return (
-                Value.at(Kind.UNKNOWN, Role.STORED, name)
-                if is_class_attribute(cls.lineage, name)
-                else own
-            )
+            return self._class_attribute(cls, name) or own
         values = {store: self._stored(store) for store in stores}
         value = join(values.values())
         together = cls.is_module and not self.is_spread(cls)
@@ -190,19 +190,29 @@ class Program:
         if any(leaf.classes for leaf in value.leaves()):
             return _rehomed(value, homes, every=True)
         later = [store for store in stores if store.method.node.name != "__init__"]
-        if not cls.is_module or any(map(_moves, later)):
+        if not (cls.is_module or _keeps_its_tensors(cls, later)) or any(map(_moves, later)):
             return _kept(value, Value.at(Kind.UNKNOWN, Role.INPUT, name), keeps_sites=False)
         first = join(values[store] for store in stores if store not in later)
+        if not cls.is_module and not first.sites:
+            return _kept(value, own, keeps_sites=False)
         if first.sites:  # Later stores, such as a running mean, start from the first value.
             value = join([first, *(v for v in values.values() if v.kind is Kind.PLAIN)])
         return _kept(value, Value.at(Kind.UNKNOWN, Role.INPUT if later else Role.STORED, name))
 
+    def _class_attribute(self, cls: Class, name: str) -> Value | None:
+        """Only a tensor is taken at its word, since a subclass may fill in a placeholder."""
+        holder = next((entry for entry in cls.lineage if is_class_attribute([entry], name)), None)
+        if holder is None:
+            return None
+        value = self._constant(holder.module, holder.module.index.opened_by[holder.node], name)
+        if value.sites and not _is_overridden(cls, name):
+            return value
+        return Value.at(Kind.UNKNOWN, Role.STORED, name)
+
     def _stored(self, store: Store) -> Value:
-        if store.value is None:
+        if (source := stored_value(store)) is None:
             return UNKNOWN
-        return self.run(store.method.owner.module, store.method.node).values.get(
-            store.value, UNKNOWN
-        )
+        return self.run(store.method.owner.module, store.method.node).values.get(source, UNKNOWN)
 
     def is_spread(self, cls: Class) -> bool:
         """Whether a class moves things between devices, so that its layers may be on several."""
@@ -249,6 +259,20 @@ def _is_own(module: Module, node: ast.expr) -> bool:
 def _registers_tensor(store: Store) -> bool:
     method = getattr(getattr(store.node, "func", None), "attr", "")
     return method in ("register_buffer", "register_parameter")
+
+
+def _is_overridden(cls: Class, name: str) -> bool:
+    """Whether a class attribute can have more than one value."""
+    try:
+        return sum(is_class_attribute([c], name) or name in c.stores for c in cls.family()) > 1
+    except UnreadableProject:
+        return True
+
+
+def _keeps_its_tensors(cls: Class, later: list[Store]) -> bool:
+    """Whether nothing in a plain class, or in a base out of sight, can move an attribute."""
+    is_all_seen = all(isinstance(base, Class) or "builtins" in base for base in cls.ancestry)
+    return is_all_seen and not later and not stores_of(cls, "") and not cls.find_method("to")
 
 
 def _moves(store: Store) -> bool:

@@ -11,7 +11,7 @@ from rewriter.analysis.devices import operators
 from rewriter.analysis.devices.anchors import anchors_at, anchors_with
 from rewriter.analysis.devices.frames import Frame
 from rewriter.analysis.devices.spellings import factory_name, names_lengths
-from rewriter.analysis.devices.trace import Contact, Meeting, Operand
+from rewriter.analysis.devices.trace import Contact, Fate, Meeting, Operand
 from rewriter.analysis.devices.values import Kind, Site, Value
 
 # These give the first state of a recurrent layer, to a caller that passes it back in.
@@ -27,7 +27,7 @@ def result_meetings(root: Frame) -> Iterator[Meeting]:
                 continue
             expected = [other.value for other in slot if other.value.off_cpu]
             if not any(map(_holds_host_data, sites)):
-                expected += _expected_anyway(root, result.node)
+                expected += _expected_anyway(root, result.node) + _models(sites)
             site = min(sites, key=root.trace.sites.index)
             at_hand = [v for v in expected if anchors_with(site.frame, site.node, v.off_cpu)]
             for value in (at_hand or expected)[:1]:
@@ -57,11 +57,24 @@ def _expected_anyway(root: Frame, at: ast.expr) -> list[Value]:
         return []
     if re.search(r"\.(tolist|item|numpy)\(", root.text(root.method.node)):
         return []  # It works on the host, and may well answer there.
-    return [anchor.value for anchor in anchors_at(root, at) if not anchor.value.presumed]
+    return [anchor.value for anchor in anchors_at(root, at) if anchor.value.sure]
+
+
+def _models(sites: list[Site]) -> list[Value]:
+    """The tensors that lend a constant their dtype, so that it can be used with them."""
+    is_constant = all(
+        site.frame.values[site.node].rank != 0 and Fate.WRITTEN not in site.frame.trace.fates[site]
+        for site in sites
+    )
+    lenders = (site.lender for site in sites if is_constant and not site.is_read)
+    return [lender for lender in lenders if lender.is_tensor and lender.homes == lender.off_cpu]
 
 
 def _holds_host_data(site: Site) -> bool:
     """Whether a tensor is made of numbers that Python or numpy worked out."""
+    trace = site.frame.trace
+    if site.frame.values[site.node].rank == 1 and Fate.WRITTEN in trace.fates[site]:
+        return not trace.meetings[site]
     name = factory_name(site.frame.module, site.node)
     if name not in operators.DATA_FACTORIES | operators.HOST_FACTORIES:
         return False

@@ -19,6 +19,8 @@ INPUT_NAMES = (
     r"waveforms?"
 )
 _LABEL_NAMES = r"labels|targets|tokens"
+_DATA_NAMES = r"audio|coords|embs?|hidden|latents?|obs|outputs?|points|preds?|probs|signal|states?"
+TENSOR_NAMES = f"{INPUT_NAMES}|{_LABEL_NAMES}|{_DATA_NAMES}"
 
 
 def declared(module: Module, function: FunctionNode, parameter: ast.arg, value: Value) -> Value:
@@ -39,15 +41,9 @@ def declared(module: Module, function: FunctionNode, parameter: ast.arg, value: 
         and function.name == "forward"
         and parameter in function.args.args[1:2]
     )
-    is_named = re.fullmatch(f"{INPUT_NAMES}|{_LABEL_NAMES}", parameter.arg)
+    is_named = re.fullmatch(TENSOR_NAMES, parameter.arg)
     if (is_main or is_named) and _is_only_operand(module, parameter):
-        # Only in a module is the name enough. Elsewhere a fix must allow for a number.
-        is_layer_input = (
-            method and method.owner.is_module and re.fullmatch(INPUT_NAMES, parameter.arg)
-        )
-        return replace(
-            value, kind=Kind.ARRAY, sure=bool(is_layer_input), presumed=not is_layer_input
-        )
+        return replace(value, kind=Kind.ARRAY, sure=False, presumed=True)  # It may be a number.
     return value
 
 

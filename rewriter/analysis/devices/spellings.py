@@ -6,6 +6,7 @@ import ast
 import re
 
 from rewriter.analysis.calls import argument
+from rewriter.analysis.classes import Store
 from rewriter.analysis.devices import operators
 from rewriter.analysis.module import Module
 
@@ -65,6 +66,15 @@ def names_lengths(text: str) -> bool:
 def last_name(node: ast.AST) -> str:
     """The `b` of `b` or of `a.b`. Empty for any other expression."""
     return getattr(node, "id", None) or getattr(node, "attr", "")
+
+
+def stored_value(store: Store) -> ast.expr | None:
+    """What a store assigns, also as one target of `a, b = x, y`."""
+    match store.method.owner.module.statement(store.node):
+        case ast.Assign(targets=[ast.Tuple(elts=targets)], value=ast.Tuple(elts=values)):
+            if not any(isinstance(part, ast.Starred) for part in (*targets, *values)):
+                return dict(zip(targets, values, strict=False)).get(store.node)
+    return store.value
 
 
 def _within_torch(module: Module, node: ast.expr) -> str:

@@ -116,8 +116,9 @@ def as_tensor(operand: Operand) -> Operand:
     if value.kind is Kind.CONTAINER:
         items = (as_tensor(Operand(operand.node, item)).value for item in value.items)
         return Operand(operand.node, container(items, value.ordered))
+    tensor = replace(value, kind=Kind.TENSOR, presumed=False)
     is_open = value.kind in (Kind.UNKNOWN, Kind.ARRAY) and value.homes
-    return Operand(operand.node, replace(value, kind=Kind.TENSOR)) if is_open else operand
+    return Operand(operand.node, tensor) if is_open else operand
 
 
 def without_host_arguments(

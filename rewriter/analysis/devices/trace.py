@@ -184,5 +184,5 @@ def _result(tensors: list[Value], bound: list[Value]) -> Value:
         rank=rank,
         element=rank is None and all(value.may_be_scalar for value in tensors),
         integral=False,
-        presumed=False,
+        presumed=all(value.presumed for value in leading),
     )

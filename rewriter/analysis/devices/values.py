@@ -8,6 +8,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from rewriter.analysis.calls import argument
 from rewriter.analysis.classes import Class
 from rewriter.analysis.devices.spellings import names_lengths
 
@@ -66,6 +67,14 @@ class Site(Home):
     frame: Frame
     is_read: bool = False  # The tensor was made before this call, and the expression only reads it.
 
+    @property
+    def lender(self) -> Value:
+        """The `x` of a factory's `dtype=x.dtype`."""
+        match isinstance(self.node, ast.Call) and argument(self.node, None, "dtype"):
+            case ast.Attribute(value=source, attr="dtype"):
+                return self.frame.values.get(source, PLAIN)
+        return PLAIN
+
 
 # The `classes` of a parameter or buffer, which moves with its module.
 REGISTERED: frozenset[Class | str] = frozenset({"Parameter"})
@@ -77,7 +86,7 @@ class Value:
     kind: Kind
     homes: frozenset[Home] = frozenset()
     sure: bool = True  # It is of this kind on every path, and so never None.
-    presumed: bool = False  # A parameter that only its name shows to be a tensor.
+    presumed: bool = False  # Only a parameter's name, or being a layer's result, suggests a tensor.
     rank: int | None = None
     element: bool = False  # Picked by position from a tensor of unknown rank, so it may be 0-dim.
     integral: bool = False  # Known to hold integers or booleans.
