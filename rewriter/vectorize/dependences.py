@@ -75,7 +75,37 @@ def _meet_only_within_a_trip(record: Recorder, first: fx.Node, second: fx.Node) 
     pairs = _paired_indices(first, second)
     shared = [axis for axis in info(first).loops if axis in info(second).loops]
     equal = [record.size(a) for a, b in pairs if record.size(a) == record.size(b)]
-    return any(_disjoint(record, a, b) for a, b in pairs) or _determine(record, equal, shared)
+    if any(_disjoint(record, a, b) for a, b in pairs) or _determine(record, equal, shared):
+        return True
+    return _mirror(record, first, second)
+
+
+def _mirror(record: Recorder, first: fx.Node, second: fx.Node) -> bool:
+    """Whether they are `x[i, j]` and `x[j, i]` over a triangle, which meet only on its edge."""
+    sizes = [(record.size(a), record.size(b)) for a, b in _paired_indices(first, second)]
+    differing = [(a, b) for a, b in sizes if a and b and a != b]
+    if len(differing) != 2 or differing[0] != differing[1][::-1]:
+        return False
+    (row, column), loops = differing[0], info(first).loops
+    indices = [row, column, *(a for a, b in sizes if a == b)]
+    if loops != info(second).loops or not _determine(record, indices, loops):
+        return False
+    tests = set(info(first).path) & set(info(second).path)
+    margins = filter(None, (_margin(record, test) for test in tests))
+    proves = record.site.proves
+    ordered = any(proves(column - row - m) or proves(row - column - m) for m in margins)
+    return ordered and proves(row) and proves(column)
+
+
+def _margin(record: Recorder, test: g.Test) -> Size | None:
+    """A size that is not negative wherever a comparison of two sizes comes out as the test says."""
+    name = g.operation(test.node)
+    sides = record.sizes(g.nodes_in(test.node.args)) if name in ("ge", "gt", "le", "lt") else None
+    if not sides:
+        return None
+    larger, smaller = sides if name.startswith("g") else sides[::-1]
+    margin = larger - smaller - int(name.endswith("t"))
+    return margin if test.holds else -margin - 1
 
 
 def is_injective(record: Recorder, store: fx.Node) -> bool:

@@ -50,6 +50,7 @@ MATH = frozenset(
     sqrt tan tanh
     """.split()
 )
+_HEADERS = ("itertools.product", "torch.unbind")
 _STATEMENTS = (ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Expr, ast.For, ast.While, ast.If)
 _RANDOM = ("rand", "normal", "bernoulli", "multinomial", "dropout", "uniform", "sample")
 _FOREIGN = (ast.Yield, ast.YieldFrom, ast.Await, ast.Lambda, ast.NamedExpr, ast.JoinedStr, ast.Dict)
@@ -81,7 +82,8 @@ def _may_be_pure(module: Module, function: ast.expr) -> bool:
     if dotted := module.qualified(function):
         package, _, name = dotted.partition(".")
         known = {"builtins": BUILTINS, "math": MATH}.get(package, ())
-        return name in known or dotted in JOINERS or families.operator_name(dotted) in PURE
+        is_listed = name in known or dotted in JOINERS or dotted in _HEADERS
+        return is_listed or families.operator_name(dotted) in PURE
     if isinstance(function, ast.Name):
         return module.scope(function).owner(function.id) is module.index.top
     if not isinstance(function, ast.Attribute):
@@ -91,4 +93,4 @@ def _may_be_pure(module: Module, function: ast.expr) -> bool:
         values = [store.value for entry in owner.lineage for store in entry.stores.get(name, [])]
         is_layer = bool(values) and all(isinstance(value, ast.Call) for value in values)
         return is_layer or (owner.find_method(name) is not None and not values)
-    return name.removesuffix("_") in PURE or name in STORING or name == "append"
+    return name.removesuffix("_") in PURE or name in STORING or name in ("append", "unbind")

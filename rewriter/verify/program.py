@@ -15,7 +15,7 @@ from typing import Any
 from rewriter.verify.job import Job
 
 _FILENAME = "<rewrite>"
-_LIBRARIES = ("torch", "numpy", "math")
+_LIBRARIES = ("torch", "numpy", "math", "itertools")
 # Extension modules look up `__import__` in their caller's builtins.
 BUILTINS = {
     name: getattr(builtins, name)
@@ -64,7 +64,7 @@ def environment(job: Job) -> dict[str, Any]:
     names: dict[str, Any] = {"__builtins__": BUILTINS}
     for name, dotted in job.imports.items():
         if dotted.partition(".")[0] not in _LIBRARIES:
-            raise Unrunnable(f"`{dotted}` is not part of torch, numpy or math")
+            raise Unrunnable(f"`{dotted}` is not part of torch, numpy, math or itertools")
         try:
             names[name] = pkgutil.resolve_name(dotted)
         except (ImportError, AttributeError, ValueError) as error:

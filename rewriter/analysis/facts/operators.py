@@ -302,9 +302,19 @@ def _other(call: Call) -> Fact:
     shape = symbols.shape(source.shape.rank, len(source.shape.dims)) if keeps_rank else None
     if name == "pad" and shape and (widths := call.get(1, "pad")) and widths.items:
         shape = _padded(source.shape, widths.items) or shape
+    if _is_one_loss(call):
+        shape = Shape()
     floats = source.is_floating or name.endswith(("_loss", "_similarity", "_entropy", "_distance"))
     dtype = source.dtype if name in _KEEP_DTYPE else symbols.dtype(floats)
     return replace(call.tensor(shape, source, dtype), fresh=name != "diff")
+
+
+def _is_one_loss(call: Call) -> bool:
+    """Whether a loss is reduced to a single number, as it is by default."""
+    is_loss = call.name.endswith(("_loss", "_entropy", "_with_logits", "kl_div"))
+    has_old_options = len(call.arguments) > 2 or "reduce" in call.keywords
+    reduction = call.keywords.get("reduction", Fact.literal("mean")).constant
+    return is_loss and not has_old_options and reduction in ("mean", "sum", "batchmean")
 
 
 def _padded(shape: Shape, widths: Sequence[Fact]) -> Shape | None:

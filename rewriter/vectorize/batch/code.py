@@ -150,6 +150,8 @@ def reads(node: fx.Node, variable: str) -> bool:
 def trimmed(indices: Sequence[Any]) -> tuple[Any, ...]:
     """Without the `:` at the end, which change nothing."""
     kept = list(indices)
+    if all(index is ... or index == slice(None) for index in kept):
+        return ()
     while kept and (kept[-1] is ... or (kept[-1] == slice(None) and ... not in kept)):
         kept.pop()
     return tuple(kept)

@@ -83,6 +83,9 @@ def _differs_when_mapped(batcher: Batcher, node: fx.Node) -> bool:
         return True
     if name in _PROMOTE_BY_BATCH:
         return _may_change_dtype(batcher, node)
+    if name in ("cross_entropy", "nll_loss"):  # Mapped, they no longer take uint8 classes.
+        targets = [batcher.fact(target) for target in node.args[1:2]]
+        return not any(target.dtype == "int64" or target.is_floating for target in targets)
     if name == "squeeze" and len(node.all_input_nodes) > 1:  # As for `ALONG_DIM`.
         return not batcher.fact(node.args[0]).shape.dims
     if name in families.MOVES:

@@ -242,7 +242,7 @@ class Evaluator(ABC):
         depth, outer_tests = len(record.loops), len(record.path)
         with record.nested():
             for generator in generators:
-                self.enter(generator.target, normalize.trips_of(self, generator.iter))
+                self.enter(normalize.levels(self, generator.target, generator.iter))
                 for test in generator.ifs:
                     record.path += (Test(conditions.condition(self, test)),)
             value = self.resolved(element)
@@ -250,10 +250,11 @@ class Evaluator(ABC):
         self.variables = outer
         return filled
 
-    def enter(self, target: ast.expr, trips: normalize.Trips) -> None:
-        """Open a level, and bind its variables. The first of them gives the axis its name."""
-        name = next((node.id for node in carried.names_in(target)), "i")
-        self.bind(target, normalize.enter(self.record, trips, name))
+    def enter(self, levels: list[normalize.Level]) -> None:
+        """Open each level, and bind its variables. The first of them gives the axis its name."""
+        for target, trips in levels:
+            name = next((node.id for node in carried.names_in(target)), "i")
+            self.bind(target, normalize.enter(self.record, trips, name))
 
     def bind(self, target: ast.expr, value: Any) -> None:
         """Bind the names of an assignment's or a loop's target."""

@@ -20,6 +20,7 @@ from rewriter.vectorize.screen import QUERIES
 from rewriter.vectorize.site import Operand
 from rewriter.vectorize.trace import carried
 from rewriter.vectorize.trace.recorder import Recorder
+from rewriter.vectorize.trace.references import WHOLE_DIM
 
 if TYPE_CHECKING:
     from rewriter.vectorize.trace.expressions import Evaluator
@@ -41,6 +42,9 @@ class Trips:
     limits: tuple[tuple[str, fx.Node], ...] = ()
 
 
+Level = tuple[ast.expr, Trips]  # With the target that takes its items.
+
+
 def enter(record: Recorder, trips: Trips, name: str) -> Any:
     """Open an axis, and give the loop's item on it."""
     axis = record.open_axis(name, trips.count)
@@ -50,6 +54,17 @@ def enter(record: Recorder, trips: Trips, name: str) -> Any:
     item = trips.at(axis, trips.count - 1 - counter if trips.backwards else counter)
     record.path += tuple(Test(record.operator(test, item, bound)) for test, bound in trips.limits)
     return item
+
+
+def levels(tracer: Evaluator, target: ast.expr, iterable: ast.expr) -> list[Level]:
+    """What one `for` opens: a nest for `itertools.product`, and else a single level."""
+    match target, iterable:
+        case ast.Tuple(elts=parts), ast.Call(function, factors, keywords=[]) if (
+            tracer.module.qualified(function) == "itertools.product" and len(parts) == len(factors)
+        ):
+            tracer.site.note_import(ast.unparse(function), "itertools.product")
+            return list(zip(parts, [_plain(tracer, factor) for factor in factors], strict=True))
+    return [(target, trips_of(tracer, iterable))]
 
 
 def trips_of(tracer: Evaluator, iterable: ast.expr) -> Trips:
@@ -65,6 +80,11 @@ def trips_of(tracer: Evaluator, iterable: ast.expr) -> Trips:
             return _enumerated(tracer, _plain(tracer, arguments[0]), start)
         if name == "builtins.zip" and arguments and keywords.keys() <= {"strict"}:
             return _zipped(tracer, [_plain(tracer, argument) for argument in arguments])
+        if name == "torch.unbind" and arguments:
+            tracer.site.note_import(ast.unparse(iterable.func), name)
+            return _unbound(tracer, arguments[0], [*arguments[1:], *keywords.values()])
+        if isinstance(iterable.func, ast.Attribute) and iterable.func.attr == "unbind":
+            return _unbound(tracer, iterable.func.value, [*arguments, *keywords.values()])
     return _rows(tracer, iterable)
 
 
@@ -125,6 +145,23 @@ def _rows(tracer: Evaluator, iterable: ast.expr) -> Trips:
         return tracer.references.subscript(rows, (record.counter(axis, position),))
 
     return Trips(count, at)
+
+
+def _unbound(tracer: Evaluator, syntax: ast.expr, dims: list[ast.expr]) -> Trips:
+    """The trips of `x.unbind(dim)`."""
+    record, tensor = tracer.record, tracer.node(syntax)
+    record.require_tensor(tensor, shown=True)
+    dim = record.fact(tracer.node(dims[0])).whole_constant if dims else 0
+    if dim == 0:
+        return _rows(tracer, syntax)
+    if dim is None or dim < -1 or tensor.op != "placeholder":
+        raise Refusal(f"{quote(syntax)} is taken apart in a way that is not handled", syntax)
+    skipped = (...,) if dim == -1 else (WHOLE_DIM,) * dim
+
+    def at(axis: Axis, position: Size) -> Any:
+        return tracer.references.subscript(tensor, (*skipped, record.counter(axis, position)))
+
+    return Trips(record.dim_size(tensor, dim), at)
 
 
 def _counted(record: Recorder, bounds: list[fx.Node]) -> Trips:

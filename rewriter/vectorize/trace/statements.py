@@ -98,7 +98,11 @@ class _Tracer(Evaluator):
         if (update := carried.addition(statement)) and self._accumulate(update):
             return
         match statement:
-            case ast.Assign(targets=[target]) | ast.AnnAssign(target=target) if statement.value:
+            case ast.Assign(targets=targets):
+                value = self.value(statement.value)
+                for target in targets:
+                    self._assign(target, value)
+            case ast.AnnAssign(target=target) if statement.value:
                 self._assign(target, self.value(statement.value))
             case ast.AugAssign(op=op) if type(op) in arithmetic.OPERATORS:
                 self._update(statement.target, arithmetic.OPERATORS[type(op)][0], statement.value)
@@ -126,6 +130,9 @@ class _Tracer(Evaluator):
     def _assign(self, target: ast.expr, value: Any) -> None:
         if isinstance(target, ast.Subscript):
             self._store(target, "=", self.references.resolve(value))
+        elif isinstance(target, ast.Tuple) and _stores_each(target, value):
+            for part, item in zip(target.elts, value, strict=True):
+                self._assign(part, item)
         elif isinstance(value, lists.Filled) and any(value is v for v in self.variables.values()):
             raise self.record.refuse("it gives a second name to a list that is being built")
         else:
@@ -234,35 +241,34 @@ class _Tracer(Evaluator):
         return merged
 
     def loop(self, loop: Loop) -> dict[str, lists.Total]:
-        """Trace one level. Gives the variables that it only adds to."""
+        """Trace one loop. Gives the variables that it only adds to."""
         if loop.orelse:
             raise Refusal("it has an `else` clause", loop)
-        target, trips, body = self._header(loop)
+        levels, body = self._header(loop)
         totals = self._open_totals(loop, body)
         changed = [name for name in carried.assigned(loop) if not self._is_total(name)]
         self.variables.update(dict.fromkeys(changed, CARRIED))
-        self._level(loop, target, trips, body)
+        self._run(loop, levels, body)
         self.variables.update(dict.fromkeys(changed, _LEFT_OVER))
         for name in totals:
             if not self._is_total(name):  # It was a running sum.
                 self.variables[name] = _LEFT_OVER
         return {name: total for name, total in totals.items() if self.variables[name] is total}
 
-    def _header(self, loop: Loop) -> tuple[ast.expr, normalize.Trips, list[ast.stmt]]:
-        """A loop's target, its trips, and the body that runs on each."""
+    def _header(self, loop: Loop) -> tuple[list[normalize.Level], list[ast.stmt]]:
+        """A loop's levels, and the body that runs on each trip."""
         if isinstance(loop, ast.While):
             name, trips = normalize.counting_while(self, loop)
-            return ast.Name(name), trips, loop.body[:-1]
-        return loop.target, normalize.trips_of(self, loop.iter), loop.body
+            return [(ast.Name(name), trips)], loop.body[:-1]
+        return normalize.levels(self, loop.target, loop.iter), loop.body
 
-    def _level(
-        self, loop: Loop, target: ast.expr, trips: normalize.Trips, body: Sequence[ast.stmt]
-    ) -> None:
+    def _run(self, loop: Loop, levels: list[normalize.Level], body: Sequence[ast.stmt]) -> None:
         empty = [name for name, value in self.variables.items() if _is_empty_list(value)]
         with self.record.nested():
-            self.enter(target, trips)
+            self.enter(levels)
             self.block(body, ends_trip=True)
-        if trips.limits and any(_has_items(self.variables[name]) for name in empty):
+        is_ragged = any(trips.limits for _, trips in levels)
+        if is_ragged and any(_has_items(self.variables[name]) for name in empty):
             raise Refusal("the list gets another number of items on each trip", loop)
 
     def _is_total(self, name: str) -> bool:
@@ -328,6 +334,11 @@ class _Tracer(Evaluator):
         self.helpers.pop()
         self.variables, self.record.syntax = outer, syntax
         return result
+
+
+def _stores_each(target: ast.Tuple, value: Any) -> bool:
+    is_store = any(isinstance(part, ast.Subscript) for part in target.elts)
+    return is_store and isinstance(value, tuple) and len(value) == len(target.elts)
 
 
 def _is_plain_store(method: str, call: ast.Call) -> bool:
