@@ -1,6 +1,7 @@
 # line 7: factory-device (skipped): it meets no tensor that follows the input or the module
 # line 13: factory-device (skipped): no name there is certain to be the tensor that it meets
 # line 21: factory-device (skipped): it is needed on the CPU
+# line 30: factory-device (skipped): no name there is certain to be the tensor that it meets
 
 import torch
 from torch import nn
@@ -27,3 +28,9 @@ def with_fallback(x):
         return x * weights
     except RuntimeError:
         return x.cpu() * weights
+
+
+def padded(kernel):
+    if kernel is None:
+        return torch.zeros(1)
+    return nn.functional.pad(kernel, [1, 1])

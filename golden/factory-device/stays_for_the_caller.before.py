@@ -25,8 +25,15 @@ def with_fallback(x):
         return x.cpu() * weights
 
 
+def padded(kernel):
+    if kernel is None:
+        return torch.zeros(1)
+    return nn.functional.pad(kernel, [1, 1])
+
+
 # ---- calls ----
 def calls(device):
     yield lambda x: Router()(x)[1].numpy().tolist(), (torch.randn(3, 2).to(device),)
+    yield padded, (None,)
     yield draw, (torch.randn(3, 2).to(device),)
     yield with_fallback, (torch.randn(3, 2).to(device),)

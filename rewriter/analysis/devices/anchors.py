@@ -84,7 +84,7 @@ def _from_references(frame: Frame, at: ast.expr) -> Iterator[Anchor]:
             is_parameter = all(source and isinstance(source.node, ast.arg) for source in sources)
             form = Form.PARAMETER if is_parameter else Form.LOCAL if name else Form.PART
             device, has_dims = f"{text}.device", frame.evidence.shows_dims(node, value)
-        elif value.is_tensor or value.presumed:
+        elif _takes_guard(frame, node, value):
             device = _guarded(frame, node, at)
             value = replace(value, sure=value.sure and value.is_tensor)
             form, has_dims = Form.GUARDED, value.sure and frame.evidence.shows_dims(node, value)
@@ -100,6 +100,12 @@ def _may_lack_device(frame: Frame, node: ast.expr, value: Value) -> bool:
         return False
     has_arrays = not frame.module.words.isdisjoint({"numpy", "pandas"})
     return has_arrays or not re.search(rf"\b({TENSOR_NAMES})\W*$", frame.text(node))
+
+
+def _takes_guard(frame: Frame, node: ast.expr, value: Value) -> bool:
+    """After the function's own test, a guard may stand just where it always gives None."""
+    is_likely = value.is_tensor or value.presumed
+    return is_likely and ((value.is_tensor and value.sure) or not frame.evidence.is_tested(node))
 
 
 def _guarded(frame: Frame, node: ast.expr, at: ast.expr) -> str:

@@ -108,6 +108,10 @@ class Evidence:
             map(self._needs_dims, self._reads[spelling])
         )
 
+    def is_tested(self, node: ast.expr) -> bool:
+        """Whether the function asks if a reference is None, or of some type."""
+        return bool(self._uses_of(_spelling(node)).tests)
+
     def reads_device(self, node: ast.expr) -> bool:
         users = map(self._module.parent, self._reads[_spelling(node)])
         return any(getattr(user, "attr", "") == "device" for user in users)

@@ -16,7 +16,7 @@ from rewriter.analysis.devices.spellings import (
     names_device,
 )
 from rewriter.analysis.devices.trace import Fate
-from rewriter.analysis.devices.values import HOST, PLAIN, Home, Kind, Role, Value
+from rewriter.analysis.devices.values import HOST, PLAIN, Home, Kind, Role, Value, join
 
 if TYPE_CHECKING:
     from rewriter.analysis.devices.frames import Frame
@@ -55,6 +55,8 @@ def move(frame: Frame, node: ast.Call, name: str, value: Value) -> Value:
     """The result of one of `MOVES`, which may turn out to be only a cast."""
     if name == "type" and not node.args and not node.keywords:
         return Value(Kind.DEVICE, value.homes, sure=False)  # For `x.type(y.type())`.
+    if value.kind is Kind.CONTAINER and any(leaf.sites for leaf in value.leaves()):
+        value = join(value.leaves())  # It was a list only on another path, since lists do not move.
     result = replace(value, sure=value.is_tensor, integral=False, classes=frozenset())
     named = device_argument(frame.module, node)
     legacy = named and legacy_type(frame.module, named)

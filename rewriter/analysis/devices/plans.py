@@ -15,7 +15,7 @@ from rewriter.analysis.devices.groups import Group
 from rewriter.analysis.devices.program import program_for
 from rewriter.analysis.devices.runs import Runs
 from rewriter.analysis.devices.trace import Contact, Fate, Meeting
-from rewriter.analysis.devices.values import Home, Role, Site
+from rewriter.analysis.devices.values import Home, Role, Site, Value
 from rewriter.analysis.module import Module
 from rewriter.analysis.scopes import FunctionNode
 
@@ -119,12 +119,7 @@ class _Planner:
 
     def _placements(self, group: Group) -> list[Placement]:
         can_copy = group.raises and group.role is not Role.PINNED
-        made = self._at_sites(group)
-        if not can_copy or (made and not any(placement.is_guarded for placement in made)):
-            return made
-        copies = self._at_meetings(group)
-        is_plain = copies and not any(placement.is_guarded for placement in copies)
-        return copies if is_plain else made or copies
+        return self._at_sites(group) or (self._at_meetings(group) if can_copy else [])
 
     def _at_sites(self, group: Group) -> list[Placement]:
         """Every tensor of the group is made on the device, or moved as a helper returns it."""
@@ -221,11 +216,18 @@ def _devices(group: Group, frame: Frame, at: ast.expr, homes: frozenset[Home]) -
     if all(fault.other.value.presumed for fault in group.faults):
         # If it turns out to be a number, the group must stay on the CPU.
         found = [a for a in found if a.value.presumed]
-    # A guard may give None, which would part the group. One that only saves a copy is clutter.
-    takes_guard = group.certain_fault or (
-        len(group.sites) == 1 and any(f.contact is not Contact.COPIED for f in group.faults)
-    )
-    return [a.device for a in found if a.value.sure or (takes_guard and a.value.homes & homes)]
+    return [a.device for a in found if a.value.sure or _suits_guard(group, a.value, homes)]
+
+
+def _suits_guard(group: Group, anchor: Value, homes: frozenset[Home]) -> bool:
+    """Whether a reference that may not be a tensor can give the device, behind a test."""
+    if anchor.homes.isdisjoint(homes):
+        return False
+    if group.certain_fault:
+        return True
+    # None would part a group. A guard is clutter if it only saves a copy, or if a move will do.
+    only_copies = all(fault.contact is Contact.COPIED for fault in group.faults)
+    return len(group.sites) == 1 and not only_copies and (anchor.presumed or not group.raises)
 
 
 def _is_model_parallel(frame: Frame) -> bool:

@@ -74,7 +74,7 @@ def _holds_host_data(site: Site) -> bool:
     """Whether a tensor is made of numbers that Python or numpy worked out."""
     trace = site.frame.trace
     if site.frame.values[site.node].rank == 1 and Fate.WRITTEN in trace.fates[site]:
-        return not trace.meetings[site]
+        return not (trace.meetings[site] or site.lender.homes)
     name = factory_name(site.frame.module, site.node)
     if name not in operators.DATA_FACTORIES | operators.HOST_FACTORIES:
         return False
