@@ -1,7 +1,9 @@
 # line 6: tensor-loop (fixed, safe): this comprehension takes one item at a time, where tensor operations can take all
-# line 10: tensor-loop (fixed, safe): this comprehension takes one item at a time, where tensor operations can take all
-# line 15: tensor-loop (fixed, safe): this loop takes one item at a time, where tensor operations can take all
-# line 22: tensor-loop (fixed, safe): this loop takes one item at a time, where tensor operations can take all
+# line 12: tensor-loop (skipped): the loop stays: `(labels == i).sum()` cannot be broadcast as it stands; an annotation, an assert or unpacking a shape can show more
+# line 19: tensor-loop (fixed, safe): this loop takes one item at a time, where tensor operations can take all
+# line 25: tensor-loop (fixed, safe): this comprehension takes one item at a time, where tensor operations can take all
+# line 30: tensor-loop (fixed, safe): this loop takes one item at a time, where tensor operations can take all
+# line 37: tensor-loop (fixed, safe): this loop takes one item at a time, where tensor operations can take all
 
 import torch
 
@@ -15,6 +17,20 @@ def scaled_by_a_count(rows: torch.Tensor, labels: torch.Tensor):
     bincount_i = class_rows.bincount(minlength=len(rows) + 1)[:-1].to(device)
     batched = torch.vmap(lambda rows_i, bincount_i: rows_i * bincount_i)
     return batched(rows.to(device), bincount_i).contiguous()
+
+
+def scaled_by_a_count_of_any_rank(rows: torch.Tensor, labels: torch.Tensor):
+    out = torch.zeros_like(rows)
+    for i in range(0, len(rows), 2):
+        out[i] = rows[i, :] * (labels == i).sum()
+    return out
+
+
+def one_score_into_any_dtype(like: torch.Tensor, scores: torch.Tensor):
+    (n,) = like.shape
+    out = torch.zeros_like(like)
+    out[:] = scores.sum().to(out.dtype)
+    return out
 
 
 def items_that_may_have_no_dims(x: torch.Tensor, n: int):

@@ -3,8 +3,9 @@
 # line 19: tensor-loop (skipped): the loop stays: `scores` may be a list; annotate it as a tensor if it is one
 # line 27: tensor-loop (fixed, safe): this comprehension takes one item at a time, where tensor operations can take all
 # line 32: tensor-loop (fixed, safe): this loop takes one item at a time, where tensor operations can take all
-# line 40: tensor-loop (skipped): the loop stays: `levels` is a numpy array
-# line 42: tensor-loop (skipped): the loop stays: `out[i].fill_(level)` may take a numpy scalar, which a plain store does not
+# line 43: tensor-loop (skipped): the loop stays: `torch.nn.functional.mse_loss(queries[i], keys...` cannot be broadcast as it stands; an annotation, an assert or unpacking a shape can show more
+# line 49: tensor-loop (skipped): the loop stays: `levels` is a numpy array
+# line 51: tensor-loop (skipped): the loop stays: `out[i].fill_(level)` may take a numpy scalar, which a plain store does not
 
 import numpy as np
 import torch
@@ -51,6 +52,15 @@ def pairs_with_a_large_temporary(left: torch.Tensor, forms: torch.Tensor):
         batched = torch.vmap(batched, in_dims=(0, None), chunk_size=chunk)
         scores[:] = batched(left, forms)
     return scores
+
+
+def pairwise_losses(queries: torch.Tensor, keys: torch.Tensor):
+    n, m, _ = keys.shape
+    losses = keys.new_zeros(n, m)
+    for i in range(n):
+        for j in range(m):
+            losses[i, j] = torch.nn.functional.mse_loss(queries[i], keys[i, j])
+    return losses
 
 
 def filled_from_numpy(n: int, levels: np.ndarray):

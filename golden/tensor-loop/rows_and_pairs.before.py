@@ -35,6 +35,15 @@ def pairs_with_a_large_temporary(left: torch.Tensor, forms: torch.Tensor):
     return scores
 
 
+def pairwise_losses(queries: torch.Tensor, keys: torch.Tensor):
+    n, m, _ = keys.shape
+    losses = keys.new_zeros(n, m)
+    for i in range(n):
+        for j in range(m):
+            losses[i, j] = torch.nn.functional.mse_loss(queries[i], keys[i, j])
+    return losses
+
+
 def filled_from_numpy(n: int, levels: np.ndarray):
     out = torch.zeros(n, 3)
     for level in levels:
@@ -58,3 +67,4 @@ def calls(device):
     yield chain_that_is_likely_a_list, ([0, 2, 1], 3)
     levels = [normal(2, 3, side, side) for side in (4, 2)]
     yield levels_that_are_likely_lists, (levels, levels)
+    yield pairwise_losses, (normal(4, 3), normal(4, 3, 3))

@@ -86,6 +86,8 @@ def _differs_when_mapped(batcher: Batcher, node: fx.Node) -> bool:
     if name in ("cross_entropy", "nll_loss"):  # Mapped, they no longer take uint8 classes.
         targets = [batcher.fact(target) for target in node.args[1:2]]
         return not any(target.dtype == "int64" or target.is_floating for target in targets)
+    if name.endswith("_loss"):  # torch misaligns an operand that lacks one of the other's axes.
+        return len({info(operand).axes for operand in g.nodes_in(node.args[:2])}) > 1
     if name == "squeeze" and len(node.all_input_nodes) > 1:  # As for `ALONG_DIM`.
         return not batcher.fact(node.args[0]).shape.dims
     if name in families.MOVES:

@@ -8,6 +8,7 @@ from typing import Any
 
 from torch import fx
 
+from rewriter.analysis.facts import families
 from rewriter.analysis.facts.fact import Kind
 from rewriter.analysis.facts.shapes import WHOLE
 from rewriter.vectorize import graph as g
@@ -107,6 +108,10 @@ def _placed(
         if not all(value.axes for value in with_dims):  # Only the arguments can be moved.
             raise NeedsFacts("its operands may be on different devices", info(root).syntax)
         device = places.off_cpu(places.distinct(tensors))
+    deciding = places.distinct(tensors if is_open or not with_dims else with_dims)
+    for operand in (n for n in operands if n in fixed and batcher.fact(n).shape.rank != 0):
+        if not _devices_met(batcher, operand, operands, body).issuperset(deciding):
+            raise NeedsFacts("its operands may be on different devices", info(root).syntax)
     values = [batcher.value(node, device) for node in inputs]
     require_unpadded(*values)
     return [replace(places.moved(value, device), device=device) for value in values]
@@ -116,6 +121,23 @@ def _all_meet_dims(batcher: Batcher, operands: list[fx.Node], body: list[fx.Node
     """A tensor with dims decides the device only for what it meets before it is reduced."""
     meetings = (n for n in body if any(batcher.fact(s).shape.dims for s in n.all_input_nodes))
     return set(operands) <= set(g.upstream(*meetings))
+
+
+def _devices_met(
+    batcher: Batcher, fixed: fx.Node, operands: list[fx.Node], body: list[fx.Node]
+) -> set[str]:
+    """Those of the operands that a fixed tensor meets while it still has its dims.
+
+    Once reduced it may be a CPU scalar, so what it meets later says nothing of where it is.
+    """
+    whole, met = {fixed}, set[fx.Node]()
+    for node in body:
+        if whole.intersection(node.all_input_nodes) or fixed in g.upstream(*info(node).body):
+            met.update(g.upstream(node, *info(node).body))
+            shape = batcher.fact(node).shape
+            if shape.dims or (shape.rest and g.operation(node) not in families.REDUCTIONS):
+                whole.add(node)
+    return set(batcher.places.distinct([batcher.value(node) for node in operands if node in met]))
 
 
 def _settle_types(batcher: Batcher, fixed: list[fx.Node], tensors: list[Value]) -> None:

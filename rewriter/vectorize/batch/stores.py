@@ -174,6 +174,10 @@ def _converted(
 ) -> Value:
     """Only a plain assignment to a slice casts, and copies between devices, by itself."""
     code, base, assigns = batcher.code, access.base, info(node).spelling == "="
+    is_one_tensor = not value.axes and value.fact.is_tensor and value.rank == 0
+    if assigns and is_one_tensor and not base.fact.is_floating:
+        # torch fills a slice with it, and would then try to give a tensor of ints a gradient.
+        value = in_dtype(batcher, source, value, base)
     if (assigns and access.is_view) or value.is_fixed_number:
         return value
     if value.is_unknown and not access.is_view:
