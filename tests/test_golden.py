@@ -100,6 +100,8 @@ def result_devices(run):
 def check_on_gpu(case, device, machine, same_numbers):
     """Check the new code on a GPU, and say whether the old code failed or misplaced there."""
     faulty = False
+    if torch.cuda.is_available():
+        torch.cuda.init()  # Its generator counts in the random state only from then on.
     on_cpu = case.run(case.outcome.after.text, "cpu")
     for (old, new), reference in zip(case.run_both(device, machine), on_cpu, strict=True):
         if isinstance(old, Record):

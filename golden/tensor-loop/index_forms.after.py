@@ -1,6 +1,6 @@
 # line 9: tensor-loop (skipped): the loop stays: `hits[..., columns[i]] += 1` adds at repeated indices, after a slice
 # line 17: tensor-loop (fixed, safe): this loop takes one item at a time, where tensor operations can take all
-# line 25: tensor-loop (fixed, safe): this loop takes one item at a time, where tensor operations can take all
+# line 26: tensor-loop (skipped): the loop stays: the rank of an index in `marked[i, columns] = i` is not known; an annotation, an assert or unpacking a shape can show more
 # line 33: tensor-loop (fixed, safe): this loop takes one item at a time, where tensor operations can take all
 
 import torch
@@ -27,8 +27,8 @@ def pick_rows(table: torch.Tensor, rows: torch.Tensor):
 def number_rows(grid: torch.Tensor, columns: torch.Tensor):
     height, _ = grid.shape
     marked = torch.zeros_like(grid)
-    i = torch.arange(height, device=marked.device).to(marked.dtype)
-    marked[:, columns] = i.view([height] + [1] * (marked[:, columns].dim() - 1))
+    for i in range(height):
+        marked[i, columns] = i
     return marked
 
 

@@ -28,6 +28,7 @@ from rewriter.vectorize.batch.layout import (
     tidy,
 )
 from rewriter.vectorize.batch.promotion import WIDE_DTYPES
+from rewriter.vectorize.batch.reasons import unknown_index_rank
 from rewriter.vectorize.dependences import is_injective
 from rewriter.vectorize.graph import Axis, Path, info, shown
 from rewriter.vectorize.refusal import NeedsFacts
@@ -144,6 +145,9 @@ def _write(batcher: Batcher, node: fx.Node, source: fx.Node, access: Access, val
         value = value.with_code(code.method("clone", value.code))  # torch refuses an overlap.
     target = subscripted(batcher, node, access)
     if shaped := fitted(batcher, source, value, target, assigns=symbol == "="):
+        if access.fixed_picks and target.code in g.upstream(shaped):
+            # Reading the target for its rank is a gather, and takes no index from another device.
+            raise unknown_index_rank(node)
         effect = code.store(base.code, access.indices, symbol, shaped)
         if access.is_view and _is_exact(batcher, value, target):
             code.exact_stores[effect] = node
