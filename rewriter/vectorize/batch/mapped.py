@@ -104,14 +104,15 @@ def _placed(
     with_dims = [value for value in tensors if value.has_dims]
     device = places.common(tensors, exact=root in batcher.observed)
     is_open = root in batcher.observed and not _all_meet_dims(batcher, operands, body)
-    if with_dims and len(places.distinct(tensors if is_open else with_dims)) > 1:
-        if not all(value.axes for value in with_dims):  # Only the arguments can be moved.
-            raise NeedsFacts("its operands may be on different devices", info(root).syntax)
-        device = places.off_cpu(places.distinct(tensors))
     deciding = places.distinct(tensors if is_open or not with_dims else with_dims)
+    apart = NeedsFacts("its operands may be on different devices", info(root).syntax)
+    if with_dims and len(deciding) > 1:
+        if not all(value.axes for value in with_dims):  # Only the arguments can be moved.
+            raise apart
+        device = places.off_cpu(places.distinct(tensors))
     for operand in (n for n in operands if n in fixed and batcher.fact(n).shape.rank != 0):
         if not _devices_met(batcher, operand, operands, body).issuperset(deciding):
-            raise NeedsFacts("its operands may be on different devices", info(root).syntax)
+            raise apart
     values = [batcher.value(node, device) for node in inputs]
     require_unpadded(*values)
     return [replace(places.moved(value, device), device=device) for value in values]
